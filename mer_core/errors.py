@@ -1,0 +1,21 @@
+"""Mistakes that the user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(ValueError):
+    """Its message names the cause and the remedy, so it is shown without a traceback."""
+
+    def _render_traceback_(self) -> list[str]:  # IPython's hook
+        return [str(self)]
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """A message for a name that does not exist, with the nearest one that does."""
+    choices = {choice.lower(): choice for choice in sorted(known)}
+    if nearest := get_close_matches(name.lower(), choices, n=1):
+        hint = f"did you mean '{choices[nearest[0]]}'?"
+    else:
+        hint = f"choose from {', '.join([*choices.values()][:20])}{', …' * (len(choices) > 20)}"
+    return f"unknown {kind} '{name}': {hint}"

@@ -1,0 +1,1 @@
+"""From frames to arrays. No torch, no files."""

@@ -1,0 +1,31 @@
+"""The frame at which a face has moved farthest from its first one."""
+
+import cv2
+import numpy as np
+
+FLOW_SIZE = 96  # pixels across the frames that `estimate_apex` expects
+_EYE_ROWS = (0.29, 0.39)  # of a face crop's height: a blink outruns any micro-expression
+
+
+def estimate_apex(frames: np.ndarray) -> int:
+    """The apex's position in (T, H, W) uint8 face crops; never the first frame."""
+    height, width = frames.shape[1:]
+    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    dis.setFinestScale(0)
+    cells = 24
+    flows = np.stack(
+        [
+            cv2.resize(dis.calc(frames[0], frame, None), (cells, cells), interpolation=cv2.INTER_AREA)
+            for frame in frames[1:]
+        ]
+    )
+    flows -= np.median(flows, axis=(1, 2), keepdims=True)  # the head's drift
+    rows = (np.arange(cells) + 0.5) / cells
+    flows[:, (rows > _EYE_ROWS[0]) & (rows < _EYE_ROWS[1])] = 0
+    motion = flows[:, 2:-2, 2:-2].reshape(len(flows), -1)
+    # One pattern swells and fades. Its strength is far less noisy than the flow's magnitude.
+    strength = abs(motion @ np.linalg.svd(motion, full_matrices=False)[2][0])
+    smooth = cv2.GaussianBlur(
+        strength[None], (0, 0), max(0.5, len(frames) / 30), borderType=cv2.BORDER_REPLICATE
+    )
+    return 1 + int(smooth.argmax())
