@@ -1,0 +1,52 @@
+"""The library's two entry points."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mer_core.data.dataset import Dataset, combine
+from mer_core.data.reading import Reading, read_datasets
+from mer_core.errors import UserError
+from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.survey import survey
+
+if TYPE_CHECKING:  # `mer check` starts a second sooner without them
+    import pandas as pd
+
+    from mer_core.methods.base import Method
+
+
+def examine(paths: Iterable[str | Path], reading: Reading, execution: Execution) -> Dataset:
+    """Everything under the paths as one dataset, with all of its findings, fatal ones included."""
+    return survey(combine(read_datasets(paths, reading)), execution)
+
+
+def open_dataset(
+    path: str | Path | Iterable[str | Path], protocol: str | Path | None = None, **options: Any
+) -> Dataset:
+    """Open a dataset folder, a table of clips or an .npz; several paths make a composite.
+
+    `options` are the other fields of `Reading`. Raises UserError naming every clip that cannot be used.
+    """
+    paths = [path] if isinstance(path, str | Path) else path
+    return examine(
+        paths, Reading(protocol=protocol and str(protocol), **options), Execution()
+    ).require_sound()
+
+
+def evaluate(
+    method: "Method | str", dataset: Dataset, seeds: int | Iterable[int] = 1, **execution: Any
+) -> "pd.DataFrame":
+    """Leave-one-subject-out predictions, a row per clip and seed. `execution` takes workers and device."""
+    from mer_core.evaluation import runner
+    from mer_core.evaluation.folds import leave_one_subject_out
+    from mer_core.methods import method_named
+
+    how = Execution(**execution)
+    if not (chosen := list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(map(int, seeds)))):
+        raise UserError("seeds must be a positive count or a list of seeds")
+    folds = leave_one_subject_out(
+        method_named(method)() if isinstance(method, str) else method, dataset, chosen, how
+    )
+    runner.run(folds, how)
+    return runner.predictions(folds)

@@ -1,0 +1,1 @@
+"""A small synthetic study that needs no download."""

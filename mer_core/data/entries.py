@@ -1,0 +1,133 @@
+"""From what a sheet claims about a clip to the clip itself, noting each difference."""
+
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from mer_core.data.clips import Box, Clip
+from mer_core.data.dataset import Finding, Source
+from mer_core.data.footage import Footage, open_footage
+from mer_core.data.sheets import Row
+from mer_core.errors import UserError
+
+_BLANK = {"", "/", "\\", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
+_YES, _NO = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A clip as listed, before its files are looked at."""
+
+    clip: Clip
+    path: Path | None = None
+    cells: Row = field(default_factory=dict)  # onset, apex, offset, units, fps, cropped, box
+    holds: Literal["clip", "recording", "either"] = "either"  # a whole recording must be cut by the sheet
+
+
+@dataclass(frozen=True)
+class Listing:
+    source: Source
+    entries: list[Entry]
+    findings: list[Finding] = field(default_factory=list)
+    default_protocol: str = "all"
+
+
+def is_blank(cell: str) -> bool:
+    return cell.lower() in _BLANK
+
+
+def parse_units(cell: str) -> tuple[int, ...]:
+    """The numbers in a FACS code. Letters give only side and intensity: '4+L10' is (4, 10)."""
+    return tuple(sorted({int(number) for number in re.findall(r"\d+", cell)}))
+
+
+def parse_frame(cells: Row, column: str) -> int | None:
+    if is_blank(cell := cells.get(column, "")):
+        return None
+    if not cell.isdecimal():
+        raise UserError(f"its {column} '{cell}' is not a whole frame number")
+    return int(cell)
+
+
+def parse_fps(cell: str) -> float | None:
+    if is_blank(cell):
+        return None
+    number = re.fullmatch(r"(\d+(?:[.,]\d+)?) ?(?:fps|hz)?", cell.lower())
+    if not number or not (fps := float(number[1].replace(",", "."))):
+        raise UserError(f"its fps '{cell}' is not a positive number")
+    return fps
+
+
+def parse_box(cell: str) -> Box | None:
+    if is_blank(cell):
+        return None
+    if len(numbers := re.findall(r"-?\d+(?:\.\d+)?", cell)) != 4:
+        raise UserError(f"its box '{cell}' is not four numbers: x, y, width, height")
+    x, y, width, height = map(float, numbers)
+    return x, y, width, height
+
+
+def parse_yes(cells: Row, column: str) -> bool | None:
+    if is_blank(cell := cells.get(column, "").lower()):
+        return None
+    if cell not in _YES | _NO:
+        raise UserError(f"'{cell}' under {column} is neither yes nor no")
+    return cell in _YES
+
+
+def resolve(entry: Entry) -> tuple[Clip, list[Finding]]:
+    """Find an entry's frames and hold them against its cells. Raises UserError if it is unusable."""
+    clip, cells = entry.clip, entry.cells
+    if entry.path is None or not entry.path.exists():
+        raise UserError(
+            f"{entry.path} does not exist" if entry.path else "the sheet lists it, but it has no folder"
+        )
+    footage, findings = _cut(entry, open_footage(entry.path))
+    footage.check_limits()
+    if len(footage) < 2:
+        raise UserError("it has fewer than two frames")
+    if missing := footage.numbers[-1] - footage.numbers[0] + 1 - len(footage):
+        problem = f"its frame numbers have gaps ({missing} missing)"
+        findings.append(
+            Finding(clip.id, problem, "kept with the frames present", "Restore them or exclude the clip")
+        )
+    if not (fps := parse_fps(cells.get("fps", "")) or clip.fps or footage.fps):
+        raise UserError("a folder of frames does not tell its frame rate: add an fps column, or give --fps")
+    apex = int(cells["apex"]) if cells.get("apex", "").isdecimal() else None
+    if apex is None or not footage.numbers[0] < apex <= footage.numbers[-1]:
+        if "apex" in cells:
+            problem = f"its apex '{cells['apex']}' is not a frame after {footage.numbers[0]} and up to {footage.numbers[-1]}"
+            findings.append(
+                Finding(clip.id, problem, "estimated for methods that need one", "Correct it in the sheet")
+            )
+        apex = None
+    cropped, box = parse_yes(cells, "cropped"), clip.box or parse_box(cells.get("box", ""))
+    units = parse_units(cells["units"]) if "units" in cells else None
+    is_cropped = box is None and (clip.cropped if cropped is None else cropped)
+    return replace(
+        clip, fps=fps, apex=apex, units=units, footage=footage, cropped=is_cropped, box=box
+    ), findings
+
+
+def _cut(entry: Entry, footage: Footage) -> tuple[Footage, list[Finding]]:
+    """The frames from onset to offset."""
+    onset, offset = (parse_frame(entry.cells, column) for column in ("onset", "offset"))
+    if not len(footage) or (onset is None and offset is None and entry.holds != "recording"):
+        return footage, []
+    first, last = footage.numbers[0], footage.numbers[-1]
+    start, end = first if onset is None else onset, last if offset is None else offset
+    cut = footage.between(start, end)
+    stated = f"the sheet says frames {entry.cells.get('onset', '?')} to {entry.cells.get('offset', '?')}"
+    problem = f"{stated}, and the files run from {first} to {last}"
+    if len(cut) < 2 or (entry.holds == "recording" and None in (onset, offset)):
+        if entry.holds != "clip":
+            raise UserError(problem)
+        cut = footage
+    elif first <= start and end <= last:
+        return cut, []
+    return cut, [
+        Finding(
+            entry.clip.id, problem, "kept with the frames present", "Correct the sheet or exclude the clip"
+        )
+    ]

@@ -1,0 +1,63 @@
+"""What only decoding a clip can tell: whether it is whole, which frames are black, and where the face is."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from mer_core.data.clips import Clip
+from mer_core.errors import UserError
+from mer_core.motion.crop import face_windows
+
+_BLACK = 0.2  # of the brightest frame's mean
+_VIDEO_BLACK = 20  # grey level; video codecs store black as 16
+_FADED = 0.9  # of the usual mean
+_LENGTH_TOLERANCE = 0.1  # some containers only estimate their length
+
+
+def inspect_clip(clip: Clip) -> dict[str, Any]:
+    """A JSON-ready record. Raises UserError if the clip cannot be used."""
+    footage = clip.require_footage()
+    prints, means, peaks, shapes = [], [], [], set()
+    for frame in footage.read():
+        prints.append(hashlib.sha256(frame.data).hexdigest()[:16])
+        means.append(frame[::4, ::4].mean())
+        peaks.append(frame[::4, ::4].max())
+        shapes.add(frame.shape)
+    if len(means) < (1 - _LENGTH_TOLERANCE) * len(footage):
+        raise UserError(f"the video breaks off after {len(means)} of {len(footage)} frames")
+    lit = lit_positions(np.array(means), np.array(peaks))
+    if len(lit) < 2:
+        raise UserError("it has fewer than two frames that are not black")
+    windows = None
+    if clip.box:
+        x, y, width, height = clip.box
+        rows, columns = min(shapes)
+        if min(width, height) < 8 or min(x, y) < 0 or x + width > columns or y + height > rows:
+            raise UserError(f"its box does not fit its {columns}×{rows} frames")
+        windows = np.tile([complex(x, y), width, 1j * height], (len(lit), 1))
+    elif not clip.cropped:
+        try:
+            windows = face_windows(footage.only(lit).read())
+        except UserError as error:
+            raise UserError(
+                f'{error}. If the frames are already cropped give --cropped; else give --box "{clip.id}=X,Y,WIDTH,HEIGHT"'
+            ) from None
+    return {
+        "digest": footage.digest(),
+        "decoded": len(means),
+        "lit": lit,
+        "prints": sorted({prints[at] for at in lit}),
+        "windows": None if windows is None else windows.view(float).round(3).tolist(),
+    }
+
+
+def lit_positions(means: np.ndarray, peaks: np.ndarray) -> list[int]:
+    """All frames but the black ones and the fades next to them, which would pass for the largest motion."""
+    dark = (means < _BLACK * means.max()) | (peaks <= _VIDEO_BLACK)
+    if dark.any() and not dark.all():
+        dim = means < _FADED * np.median(means[~dark])
+        for at in range(1, len(dark)):
+            dark[at] |= dark[at - 1] and dim[at]
+            dark[-1 - at] |= dark[-at] and dim[-1 - at]
+    return np.flatnonzero(~dark).tolist()

@@ -1,0 +1,116 @@
+"""Spreadsheets as people save them: find the header, and give each row's cells by meaning."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from mer_core.data.names import plain
+from mer_core.errors import UserError
+
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods", *TEXT_SUFFIXES)
+MAX_BYTES = 20_000_000
+_HEADER_WITHIN = 100  # rows
+
+Columns = Mapping[str, Sequence[str]]  # meaning -> its titles, best first, in letters and digits alone
+Row = dict[str, str]  # meaning -> text; an empty cell has no entry
+
+ANNOTATIONS: Columns = {
+    "subject": ("subject", "subjectid", "sub", "participant"),
+    "label": ("label", "estimatedemotion", "emotion", "class"),
+    "onset": ("onset", "onsetframe"),
+    "apex": ("apex", "apexframe"),
+    "offset": ("offset", "offsetframe"),
+    "units": ("actionunits", "actionunit", "units", "aus", "au"),
+}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    tab: str
+    rows: dict[int, Row]  # by line, as a spreadsheet numbers them
+    unused: tuple[str, ...]  # titles of the other columns
+
+
+def read_sheets(path: Path, columns: Columns, required: Collection[str]) -> list[Sheet]:
+    """Every tab of a file that has the required columns; at least one."""
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path.name} is past the limit of {MAX_BYTES // 10**6} MB for a sheet")
+    sheets, closest = [], set[str]()
+    for tab, grid in _grids(path):
+        for line, cells in enumerate(grid[:_HEADER_WITHIN], 1):
+            places = _places(cells, columns)
+            if places.keys() >= set(required):
+                sheets.append(_sheet(path, tab, grid, line, places))
+                break
+            closest = max(closest, places.keys() & set(required), key=len)
+    if not sheets:
+        missing = ", ".join(f"'{name}'" for name in required if name not in closest)
+        raise UserError(f"{path.name} has no column {missing}: its header needs {', '.join(required)}")
+    return sheets[:1] if path.suffix.lower() in TEXT_SUFFIXES else sheets
+
+
+def _grids(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
+    """A workbook's tabs, or a text file as split by each separator."""
+    try:
+        if path.suffix.lower() in TEXT_SUFFIXES:
+            text = path.read_text(encoding="utf-8-sig")
+            for separator in ",;\t|":
+                lines = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+                yield separator, [[_text(cell) for cell in cells] for cells in lines]
+        else:
+            with path.open("rb") as stream:
+                book = CalamineWorkbook.from_filelike(stream)
+            for tab in book.sheet_names:
+                grid = book.get_sheet_by_name(tab, load_merged_cells=False).to_python(skip_empty_area=False)
+                yield tab, [[_text(cell) for cell in cells] for cells in grid]
+    except UnicodeDecodeError:
+        raise UserError(f"{path.name} is not UTF-8 text: save it as 'CSV UTF-8' or as xlsx") from None
+    except (CalamineError, csv.Error) as error:
+        raise UserError(f"{path.name} cannot be read as a sheet: {error}") from None
+
+
+def _text(cell: object) -> str:
+    text = re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", str(cell).strip().strip("\u200b\ufeff"))
+    return re.sub(r"^'(?=[=+\-@])", "", text)  # the mark with which a cell is kept from being a formula
+
+
+def _title(cell: str) -> str:
+    return re.sub(r"[\W_]", "", plain(cell))
+
+
+def _places(cells: list[str], columns: Columns) -> dict[str, int]:
+    titles = [_title(cell) for cell in cells]
+    found = {
+        meaning: [titles.index(name) for name in names if name in titles]
+        for meaning, names in columns.items()
+    }
+    return {meaning: places[0] for meaning, places in found.items() if places}
+
+
+def _sheet(path: Path, tab: str, grid: list[list[str]], header_line: int, places: dict[str, int]) -> Sheet:
+    header = grid[header_line - 1]
+    titles = [_title(cell) for cell in header]
+    if twice := [header[place] for place in places.values() if titles.count(titles[place]) > 1]:
+        raise UserError(f"{path.name} has two columns called '{twice[0]}': rename or remove one")
+    rows = {}
+    for line, cells in enumerate(grid[header_line:], header_line + 1):
+        if path.suffix.lower() in TEXT_SUFFIXES and any(cells[len(header) :]):
+            raise UserError(
+                f"{path.name}, line {line}, has more cells than the header: quote any that hold '{tab}'"
+            )
+        row = {
+            meaning: cells[place] for meaning, place in places.items() if place < len(cells) and cells[place]
+        }
+        if row and cells != header:
+            rows[line] = row
+    return Sheet(
+        tab,
+        rows,
+        tuple(title for place, title in enumerate(header) if title and place not in places.values()),
+    )

@@ -1,0 +1,1 @@
+"""Folds, their execution, the store and the metrics. Nothing here knows a particular method."""

@@ -1,0 +1,13 @@
+"""One file per method: its settings, its inputs, and how it is fitted."""
+
+from mer_core.errors import UserError, unknown
+from mer_core.methods.base import Method
+from mer_core.methods.dual_branch import DualBranch
+
+METHODS: dict[str, type[Method]] = {method.name: method for method in (DualBranch,)}
+
+
+def method_named(name: str) -> type[Method]:
+    if name not in METHODS:
+        raise UserError(unknown("method", name, METHODS))
+    return METHODS[name]

@@ -1,0 +1,69 @@
+"""The magnification paper's method. The defaults are the published settings."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from mer_core.methods.accumulation_inputs import AccumulationInputs, AccumulationSettings
+from mer_core.methods.base import Method, TrainingSet
+
+if TYPE_CHECKING:  # torch takes seconds to import, and a full store needs none of it
+    from mer_core.methods.training import NetworkPredictor
+    from mer_core.models.dual_branch import DualBranchNetwork
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+
+
+class DualBranch(AccumulationSettings, Method):
+    name: ClassVar[str] = "dual-branch"
+
+    branches: PositiveInt = 2  # the levels are dealt to them in order
+    stm: bool = True
+    cbam: bool = True
+    epochs: PositiveInt = 110
+    learning_rate: PositiveFloat = 1e-3
+    halve_after: PositiveInt = 50  # epochs, after which the learning rate is halved once
+    # The paper does not give these three.
+    batch_size: PositiveInt = 16
+    feature_dropout: Rate = 0.2
+    classifier_dropout: Rate = 0.3
+
+    @model_validator(mode="after")
+    def _levels_divide(self) -> Self:
+        if len(self.alphas) % self.branches:
+            raise ValueError(f"{len(self.alphas)} alphas cannot be shared evenly by {self.branches} branches")
+        return self
+
+    @property
+    def inputs(self) -> AccumulationInputs:
+        return AccumulationInputs(**{name: getattr(self, name) for name in AccumulationInputs.model_fields})
+
+    @property
+    def rounds(self) -> int:
+        return self.epochs
+
+    def network(self, classes: int = 3) -> "DualBranchNetwork":
+        from mer_core.models.dual_branch import DualBranchNetwork
+
+        shape = self.model_dump(
+            include={"size", "branches", "stm", "cbam", "feature_dropout", "classifier_dropout"}
+        )
+        return DualBranchNetwork(classes, levels=len(self.alphas), **shape)
+
+    def fit(self, training: TrainingSet, device: str) -> Iterator["NetworkPredictor"]:
+        import torch
+
+        from mer_core.methods.training import train
+
+        torch.manual_seed(training.seed)
+        network = self.network(training.classes).to(device)
+        optimiser = torch.optim.Adam(network.parameters(), self.learning_rate, fused=True)
+        schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, [self.halve_after], gamma=0.5)
+        return train(network, training, optimiser, schedule, self.epochs, self.batch_size)
+
+    def restore(self, weights: dict[str, np.ndarray], classes: int) -> "NetworkPredictor":
+        from mer_core.methods.training import NetworkPredictor
+
+        return NetworkPredictor(self.network(classes)).load(weights)

@@ -1,0 +1,72 @@
+"""Frozen, validated settings that refuse a mistyped name."""
+
+from pathlib import Path
+from typing import Any, Self, get_args, get_origin
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from mer_core.errors import UserError, unknown
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, validate_default=True, defer_build=True)
+
+    def __init__(self, /, **values: Any) -> None:
+        fields = type(self).model_fields
+        if typos := [unknown("setting", name, fields) for name in values if name not in fields]:
+            raise UserError("; ".join(typos))
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise UserError("; ".join(map(_explain, error.errors()))) from None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _one_is_a_list_of_one(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[str(info.field_name)].annotation
+        is_list = get_origin(kind) is tuple and get_args(kind)[-1] is ...
+        return [value] if is_list and isinstance(value, str | int | float | Path) else value
+
+    def but(self, **changes: Any) -> Self:
+        """The same settings with some changed."""
+        return type(self)(**{**dict(self), **changes})
+
+    def changes(self) -> dict[str, tuple[Any, Any]]:
+        """Name to (value, default), for the settings that differ from their defaults."""
+        default = type(self)()
+        return {
+            name: (value, getattr(default, name)) for name, value in self if value != getattr(default, name)
+        }
+
+
+def _explain(problem: Any) -> str:
+    place = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "value_error":
+        return ": ".join(filter(None, [place, str(problem["ctx"]["error"])]))
+    return f"{place}: {problem['msg'].lower()}, not {problem['input']!r}"
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text for Settings to convert. YAML's own guess turns subject 011 into 9."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        names = [key.value for key, _ in node.value]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise yaml.MarkedYAMLError(problem=f"'{twice[0]}' is given twice", problem_mark=node.start_mark)
+        mapping = super().construct_mapping(node, deep)
+        return {name: value for name, value in mapping.items() if value not in ("", "null", "~")}
+
+
+def parse_yaml(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    values = parse_yaml(path.read_bytes(), str(path)) or {}
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must hold lines of the form 'name: value'")
+    return values
