@@ -30,7 +30,7 @@ def open_dataset(
     """
     paths = [path] if isinstance(path, str | Path) else path
     return examine(
-        paths, Reading(protocol=protocol and str(protocol), **options), Execution()
+        paths, Reading(protocol=str(protocol) if protocol else None, **options), Execution()
     ).require_sound()
 
 

@@ -9,6 +9,10 @@ class Counts:
     subjects: int
     classes: dict[str, int] = field(default_factory=dict)
 
+    def __str__(self) -> str:
+        classes = ", ".join(f"{count} {label}" for label, count in self.classes.items())
+        return f"{self.clips} clips of {self.subjects} subjects" + f" ({classes})" * bool(classes)
+
 
 def _three_classes(subjects: int, negative: int, positive: int, surprise: int) -> Counts:
     classes = {"negative": negative, "positive": positive, "surprise": surprise}
@@ -50,7 +54,11 @@ CATALOGUE = {
     ),
     "samm": Facts(
         "SAMM", fps=200, default_protocol="megc", subject_digits=3,
-        published={"megc": _three_classes(28, 92, 26, 15), "five-class": Counts(136, 27), "all": Counts(159, 29)},
+        published={
+            "megc": _three_classes(28, 92, 26, 15),
+            "five-class": Counts(136, 27),
+            "all": Counts(159, 29),
+        },
         barred=None,
     ),
     "casme3": Facts(

@@ -42,6 +42,11 @@ class Source:
     standard: bool = False  # a catalogued dataset's usual footage, to which published figures apply
     excluded: int = 0  # clips that the user left out
 
+    def __str__(self) -> str:
+        return ", ".join(
+            filter(None, [self.variant, self.sheet and f"from {self.sheet}", f"protocol {self.protocol}"])
+        )
+
     @property
     def title(self) -> str:
         return CATALOGUE[self.name].title if self.standard else self.name
@@ -51,9 +56,8 @@ class Source:
         if not self.standard:
             return None
         counts = CATALOGUE[self.name].published
-        return counts.get(
-            f"{self.protocol}, 2019" if self.sheet.endswith("(2019 version)") else ""
-        ) or counts.get(self.protocol)
+        revised = counts.get(f"{self.protocol}, 2019") if self.sheet.endswith("(2019 version)") else None
+        return revised or counts.get(self.protocol)
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,8 +76,11 @@ class Dataset:
         return self.clips[position]
 
     def __repr__(self) -> str:
-        classes = ", ".join(f"{count} {label}" for label, count in self.classes.items())
-        return f"{self.title}: {len(self)} clips of {len(self.subjects)} subjects ({classes})"
+        return f"{self.title}: {self.counts}"
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(len(self), len(self.subjects), self.classes)
 
     @property
     def subjects(self) -> list[str]:
@@ -101,9 +108,19 @@ class Dataset:
             f"Synthetic demo in {names} layout" if self.synthetic else names
         ) + " (incomplete protocol)" * self.incomplete
 
+    @property
+    def reported_as(self) -> str:
+        """The catalogue name under which papers report on this dataset, if they do."""
+        return self.sources[0].name if len(self.sources) == 1 and self.sources[0].standard else ""
+
+    def faults(self) -> str:
+        """Every fatal finding in one message; empty if there is none."""
+        fatal = [str(finding) for finding in self.findings if finding.fatal]
+        return "\n  ".join([f"{self.title} cannot be used as it is:", *fatal]) if fatal else ""
+
     def require_sound(self) -> "Dataset":
-        if fatal := [str(finding) for finding in self.findings if finding.fatal]:
-            raise UserError("\n  ".join([f"{self.title} cannot be used as it is:", *fatal]))
+        if faults := self.faults():
+            raise UserError(faults)
         return self
 
 

@@ -97,7 +97,8 @@ def resolve(entry: Entry) -> tuple[Clip, list[Finding]]:
     apex = int(cells["apex"]) if cells.get("apex", "").isdecimal() else None
     if apex is None or not footage.numbers[0] < apex <= footage.numbers[-1]:
         if "apex" in cells:
-            problem = f"its apex '{cells['apex']}' is not a frame after {footage.numbers[0]} and up to {footage.numbers[-1]}"
+            first, last = footage.numbers[0], footage.numbers[-1]
+            problem = f"its apex '{cells['apex']}' is not a frame after {first} and up to {last}"
             findings.append(
                 Finding(clip.id, problem, "estimated for methods that need one", "Correct it in the sheet")
             )

@@ -41,7 +41,8 @@ def inspect_clip(clip: Clip) -> dict[str, Any]:
             windows = face_windows(footage.only(lit).read())
         except UserError as error:
             raise UserError(
-                f'{error}. If the frames are already cropped give --cropped; else give --box "{clip.id}=X,Y,WIDTH,HEIGHT"'
+                f"{error}. If the frames are already cropped give --cropped; "
+                f'else give --box "{clip.id}=X,Y,WIDTH,HEIGHT"'
             ) from None
     return {
         "digest": footage.digest(),

@@ -74,7 +74,8 @@ def find_coding_sheet(
         if sheets := [sheet for sheet in candidates if sheet.dataset == dataset]:
             if other := next((sheet for sheet in sheets if sheet.content() != sheets[0].content()), None):
                 raise UserError(
-                    f"{sheets[0].path} and {other.path} are different {title} sheets: choose one with --sheet FILE"
+                    f"{sheets[0].path} and {other.path} are different {title} sheets: "
+                    "choose one with --sheet FILE"
                 )
             return sheets[0]
     raise UserError(
@@ -105,7 +106,7 @@ def _list_smic(root: Path, variant: Variant, folders: list[Folder], fps: float |
     high_speed = CATALOGUE["smic"].fps
     if not (fps := {"HS": high_speed, "VIS": _SMIC_SLOW_FPS, "NIR": _SMIC_SLOW_FPS}.get(variant.camera, fps)):
         raise UserError(
-            f"{root} holds SMIC, but no folder says which camera: give --fps 100 for HS, or 25 for VIS and NIR"
+            f"{root} holds SMIC, but no folder names the camera: give --fps 100 for HS, or 25 for VIS and NIR"
         )
     name = "smic" if fps == high_speed else f"smic-{variant.camera.lower() or 'slow'}"
     entries = [

@@ -20,7 +20,8 @@ from mer_core.errors import UserError
 from mer_core.evaluation.progress import progress_bar
 from mer_core.settings import Settings
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _BYTES_PER_WORKER = 1.5e9
 _IDLE_SECONDS = 300
@@ -38,7 +39,7 @@ class Execution(Settings):
     """How work is run. None of it is part of a key."""
 
     workers: PositiveInt | None = None  # by default, as many as cores and memory allow
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
 
     def find_device(self) -> str:
         if self.device == "cpu" or (self.device == "auto" and not shutil.which("nvidia-smi")):
@@ -106,7 +107,8 @@ def map_on_workers(
                     bar.update(queue.get())
     except TerminatedWorkerError:
         raise UserError(
-            "a worker was killed, perhaps for lack of memory. Finished folds are kept: run again, with fewer --workers"
+            "a worker was killed, perhaps for lack of memory. "
+            "Finished folds are kept: run again, with fewer --workers"
         ) from None
     finally:
         if pending:

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -68,3 +69,19 @@ def load_weights(key: str) -> dict[str, np.ndarray] | None:
 
 def save_weights(key: str, weights: dict[str, np.ndarray]) -> None:
     write_atomically(store_folder() / "weights" / f"{key}.safetensors", safetensors.numpy.save(weights))
+
+
+def stored_folder(name: str, write: Callable[[Path], None]) -> Path:
+    """A folder in the store, filled by `write` the first time and all at once."""
+    folder = store_folder() / name
+    if not folder.is_dir():
+        draft = folder.with_name(f".{uuid.uuid4().hex}.part")
+        try:
+            write(draft)
+            draft.rename(folder)
+        except OSError as error:
+            if not folder.is_dir():  # else another process got there first
+                raise UserError(f"cannot write to {folder.parent}: {error.strerror}") from None
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return folder

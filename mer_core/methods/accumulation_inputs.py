@@ -13,11 +13,13 @@ from mer_core.settings import Settings
 
 
 class AccumulationSettings(Settings):
-    size: int = Field(112, ge=16, le=1024)  # pixels a side
-    alphas: tuple[Annotated[float, Field(ge=1)], ...] = Field(ALPHAS, min_length=1)
+    size: int = Field(default=112, ge=16, le=1024)  # pixels a side
+    alphas: tuple[Annotated[float, Field(ge=1)], ...] = Field(default=ALPHAS, min_length=1)
     band: tuple[NonNegativeFloat, PositiveFloat] = BAND  # Hz
-    gains: tuple[NonNegativeFloat, ...] = Field(GAINS, min_length=1)  # per pyramid level, finest first
-    pair_threshold: float = Field(PAIR_THRESHOLD, ge=0, le=1)
+    gains: tuple[NonNegativeFloat, ...] = Field(
+        default=GAINS, min_length=1
+    )  # per pyramid level, finest first
+    pair_threshold: float = Field(default=PAIR_THRESHOLD, ge=0, le=1)
 
     @model_validator(mode="after")
     def _band_ascends(self) -> Self:

@@ -41,6 +41,10 @@ class DualBranch(AccumulationSettings, Method):
         return AccumulationInputs(**{name: getattr(self, name) for name in AccumulationInputs.model_fields})
 
     @property
+    def alphas_by_branch(self) -> list[np.ndarray]:
+        return np.split(np.array(self.alphas), self.branches)
+
+    @property
     def rounds(self) -> int:
         return self.epochs
 

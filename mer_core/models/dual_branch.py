@@ -20,7 +20,7 @@ class SharedMixer(nn.Module):
             # A one-channel Conv3d has a very slow backward pass; the same map is a tridiagonal matrix.
             ones = x.new_ones(x.shape[1])
             taps = zip((-1, 0, 1), self.conv.weight.flatten(), strict=True)
-            matrix = sum(tap * ones[abs(offset) :].diag(offset) for offset, tap in taps)
+            matrix = torch.stack([tap * ones[abs(offset) :].diag(offset) for offset, tap in taps]).sum(0)
             mixed = (matrix @ x.flatten(2)).view_as(x)[:, None]
         else:
             mixed = self.conv(x[:, None])

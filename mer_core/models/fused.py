@@ -39,8 +39,8 @@ def _scan(x: np.ndarray, high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray,
                     bottom[i] = min(min(above[i], beside[i]), min(row[i], row_beside[i]))
                 for w in range(width // 2):
                     for c in range(channels):
-                        i = np.uint64(2 * w * channels + c)
-                        high[n, h // 2, w, c], low[n, h // 2, w, c] = top[i], bottom[i]
+                        at = np.uint64(2 * w * channels + c)  # unsigned, to spare the wrap-around check
+                        high[n, h // 2, w, c], low[n, h // 2, w, c] = top[at], bottom[at]
         totals += total
         squares += square
     shift = totals / (count * height)

@@ -40,7 +40,7 @@ def _lane_distance(_: Any, a: Any, b: Any, start: Any) -> tuple[Any, Any]:
 def _distance(a: np.ndarray, b: np.ndarray) -> int:
     total, whole = 0, a.size - a.size % _LANES
     for start in range(0, whole, _LANES):
-        total += _lane_distance(a, b, start)
+        total += _lane_distance(a, b, start)  # type: ignore[call-arg]  # numba passes the first
     for p in range(whole, a.size):
         total += _gap(a[p], b[p])
     return total
@@ -61,8 +61,9 @@ def _sum_differences(frames: np.ndarray, threshold: float) -> np.ndarray:
     cutoff = threshold * farthest.max()
     total = np.zeros(frames.shape[1], np.int64)
     recent, pending = np.zeros(frames.shape[1], np.uint16), 0
-    for i in np.flatnonzero(farthest >= cutoff):
-        a = frames[i]
+    for i, a in enumerate(frames):
+        if farthest[i] < cutoff:
+            continue
         partners = [j for j in range(i) if _distance(a, frames[j]) >= cutoff] + [i, i, i]  # i adds nothing
         for k in range(0, len(partners) - 3, 4):
             b, c, d, e = (

@@ -1,26 +1,23 @@
 """The frame at which a face has moved farthest from its first one."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
 FLOW_SIZE = 96  # pixels across the frames that `estimate_apex` expects
+_CELLS = 24  # across the grid over which flow is averaged
 _EYE_ROWS = (0.29, 0.39)  # of a face crop's height: a blink outruns any micro-expression
 
 
 def estimate_apex(frames: np.ndarray) -> int:
     """The apex's position in (T, H, W) uint8 face crops; never the first frame."""
-    height, width = frames.shape[1:]
-    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    dis: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     dis.setFinestScale(0)
-    cells = 24
-    flows = np.stack(
-        [
-            cv2.resize(dis.calc(frames[0], frame, None), (cells, cells), interpolation=cv2.INTER_AREA)
-            for frame in frames[1:]
-        ]
-    )
+    fine = (dis.calc(frames[0], frame, None) for frame in frames[1:])
+    flows = np.stack([cv2.resize(flow, (_CELLS, _CELLS), interpolation=cv2.INTER_AREA) for flow in fine])
     flows -= np.median(flows, axis=(1, 2), keepdims=True)  # the head's drift
-    rows = (np.arange(cells) + 0.5) / cells
+    rows = (np.arange(_CELLS) + 0.5) / _CELLS
     flows[:, (rows > _EYE_ROWS[0]) & (rows < _EYE_ROWS[1])] = 0
     motion = flows[:, 2:-2, 2:-2].reshape(len(flows), -1)
     # One pattern swells and fades. Its strength is far less noisy than the flow's magnitude.

@@ -1,0 +1,113 @@
+"""The `mer` command: arguments only. The work is in `commands`, imported once they have been read."""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mer_core.errors import UserError
+
+_PATH = click.Path(path_type=Path)
+
+
+def _together(*decorators: Callable) -> Callable:
+    def decorate(command: Callable) -> Callable:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+_paths = click.argument("data", metavar="PATH...", nargs=-1, required=True, type=_PATH)
+_settings = _together(
+    click.option("--params", metavar="NAME|FILE", help="demo, smoke, quick, paper, or a YAML file."),
+    click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Change one setting."),
+    click.option("--protocol", metavar="NAME|FILE", help="megc, five-class, all, or a YAML file."),
+    click.option("--sheet", "sheets", type=_PATH, multiple=True, help="The coding sheet to use."),
+    click.option("--cropped", is_flag=True, help="The frames already show the face alone."),
+    click.option("--fps", type=float, help="The frame rate of clips whose table gives none."),
+    click.option("--box", "boxes", metavar="CLIP=X,Y,W,H", multiple=True, help="Crop a clip here."),
+    click.option("--exclude", metavar="CLIP", multiple=True, help="Leave out dataset/subject/clip."),
+    click.option("--workers", type=int, help="Clips or folds at a time.  [default: one per core]"),
+)
+_training = _together(
+    click.option("--device", help="auto, cpu, cuda, cuda:N or mps.  [default: auto]"),
+    click.option("--dry-run", is_flag=True, help="Say what would run, and train nothing."),
+)
+
+
+def _run(command: str, arguments: dict[str, Any]) -> None:
+    try:
+        sys.exit(getattr(import_module("mer_core.commands"), command)(**arguments))
+    except BrokenPipeError:
+        raise  # click ends quietly
+    except (UserError, OSError) as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="mer-core")
+def main() -> None:
+    """Micro-expression recognition, scored on subjects that the model never saw.
+
+    PATH is a dataset's folder, a table of your own clips, or an .npz of precomputed inputs.
+    MER_CACHE names the folder in which finished work is stored.
+    """
+
+
+@main.command()
+@click.argument("notebooks", metavar="[NOTEBOOK]...", nargs=-1)
+@click.option("--data", type=_PATH, multiple=True, help="A dataset. With none, the synthetic demo.")
+@click.option("--out", type=_PATH, help="[default: reports/<params name>]")
+@_settings
+@_training
+def report(**arguments: Any) -> None:
+    """Run notebooks into HTML pages. Params default to demo, or to quick with --data."""
+    _run("report", arguments)
+
+
+@main.command()
+@_paths
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--contact-sheet", metavar="FILE.html", type=_PATH, help="Write every crop to one page.")
+@_settings
+def check(**arguments: Any) -> None:
+    """Say what a dataset holds, and list all that is wrong with it."""
+    _run("check", arguments)
+
+
+@main.command()
+@_paths
+@click.option("--method", required=True, help="dual-branch")
+@click.option("--seeds", type=int, help="Repeat with this many seeds.")
+@click.option("--epochs", type=int)
+@click.option("--out", type=_PATH, help="A folder for predictions.csv and metrics.json.")
+@_settings
+@_training
+def evaluate(**arguments: Any) -> None:
+    """Score a method, leaving out one subject at a time. Params default to paper."""
+    _run("evaluate", arguments)
+
+
+@main.command()
+@_paths
+@click.option("--method", default="dual-branch", show_default=True, help="Whose inputs to compute.")
+@click.option("--out", type=_PATH, required=True, help="A new folder.")
+@_settings
+def inputs(**arguments: Any) -> None:
+    """Export crops, apexes, inputs and folds for other code."""
+    _run("inputs", arguments)
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=_PATH)
+@click.option("--subjects", type=int, default=6, show_default=True)
+@click.option("--seed", type=int, default=0, show_default=True)
+def demo(**arguments: Any) -> None:
+    """Write the synthetic demo, in the layouts of CASME II and SMIC."""
+    _run("demo", arguments)

@@ -1,0 +1,132 @@
+"""What each `mer` command does. Each returns its exit status, and imports only what it needs."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mer_core.api import examine
+from mer_core.data.demo.writer import Demo, write_demo
+from mer_core.data.entries import parse_box
+from mer_core.data.reading import Reading
+from mer_core.errors import UserError
+from mer_core.params import Params, default_choice, load_params, parse_assignments
+
+
+def _params(
+    default: str, params: str | None, assignments: Sequence[str], boxes: Sequence[str], **options: Any
+) -> Params:
+    """Named options go over `--set`, and `--set` over the params file."""
+    options["boxes"] = {clip: parse_box(box) for clip, _, box in (text.rpartition("=") for text in boxes)}
+    given = {
+        name: value
+        for name, value in options.items()
+        if value is not None and value is not False and value not in ((), {})
+    }
+    reading = {name: given.pop(name) for name in Reading.model_fields if name in given}
+    return load_params(params or default, parse_assignments(assignments), given, {"reading": reading})
+
+
+def _outside_data(out: Path, params: Params) -> Path:
+    for folder in params.data:
+        if out.resolve().is_relative_to(folder.expanduser().resolve()):
+            raise UserError(
+                f"{out} lies inside {folder}, and dataset folders are never written to: choose another place"
+            )
+    return out
+
+
+def check(as_json: bool, contact_sheet: Path | None, **options: Any) -> int:
+    from mer_core.reporting.check import check_record, check_text, write_contact_sheet
+
+    params = _params("paper", **options)
+    if contact_sheet and _outside_data(contact_sheet, params).suffix != ".html":
+        raise UserError("the contact sheet is a web page: give a name that ends in .html")
+    dataset = examine(params.data, params.reading, params)
+    print(json.dumps(check_record(dataset), indent=2) if as_json else check_text(dataset))
+    if contact_sheet:
+        write_contact_sheet(dataset, contact_sheet, params)
+    if stops := sum(finding.fatal for finding in dataset.findings):
+        raise UserError(f"{stops} of the findings must be dealt with before any training")
+    return 0
+
+
+def evaluate(
+    method: str,
+    epochs: int | None,
+    out: Path | None,
+    dry_run: bool,
+    assignments: Sequence[str],
+    **options: Any,
+) -> int:
+    from mer_core.evaluation import runner
+    from mer_core.evaluation.folds import leave_one_subject_out
+    from mer_core.evaluation.metrics import METRICS
+    from mer_core.reporting.exports import run_record, write_run
+
+    params = _params(
+        "paper", assignments=[*assignments, *([] if epochs is None else [f"epochs={epochs}"])], **options
+    )
+    chosen = params.method(method)
+    if out and _outside_data(out, params) and not dry_run:
+        out.mkdir(parents=True, exist_ok=True)  # now, not after an hour of training
+    dataset = examine(params.data, params.reading, params).require_sound()
+    print(dataset, *(f"  {source.title}: {source}" for source in dataset.sources), sep="\n")
+    if dataset.findings:
+        print(f"  findings: {len(dataset.findings)}, which `mer check` lists")
+    folds = leave_one_subject_out(chosen, dataset, range(params.seeds), params, keep_weights=True)
+    print(f"{chosen.name}: {len(folds)} folds, {len(runner.unfinished(folds))} to train", flush=True)
+    if dry_run:
+        return 0
+    runner.run(folds, params)
+    results = runner.predictions(folds)
+    record = run_record(results, chosen, dataset)
+    for title, figures in {
+        dataset.title: record,
+        **(record["by_dataset"] if len(record["by_dataset"]) > 1 else {}),
+    }.items():
+        print(f"{title}: " + ", ".join(f"{name} {figures[metric]:.4f}" for metric, name in METRICS.items()))
+    if out:
+        write_run(results, record, out)
+    return 0
+
+
+def report(notebooks: Sequence[str], out: Path | None, dry_run: bool, **options: Any) -> int:
+    from mer_core.reporting.batch import find_notebooks, write_reports
+    from mer_core.study import Study
+
+    params = _params(default_choice(options["data"]), **options)
+    files = find_notebooks(notebooks)
+    folder = _outside_data(out or Path("reports", params.name), params)
+    params.find_device()
+    study = Study(params)
+    print(study, flush=True)
+    if dry_run:
+        print(f"Would run into {folder}:", *(file.stem for file in files), sep="\n  ")
+        return 0
+    folder.mkdir(parents=True, exist_ok=True)
+    failures = write_reports(study, files, folder)
+    print(f"Wrote {folder / 'index.html'}")
+    for name, reason in failures.items():
+        print(f"Error: {name} failed: {reason}", file=sys.stderr)
+    return max((2 if reason.startswith("UserError") else 1 for reason in failures.values()), default=0)
+
+
+def inputs(method: str, out: Path, **options: Any) -> int:
+    from mer_core.reporting.exports import write_inputs
+
+    params = _params("paper", **options)
+    chosen = params.method(method)
+    if _outside_data(out, params).exists() and any(out.iterdir()):
+        raise UserError(f"{out} is not empty: give a new folder")
+    dataset = examine(params.data, params.reading, params).require_sound()
+    write_inputs(dataset, chosen, out, params)
+    print(f"{dataset}\nWrote {out}")
+    return 0
+
+
+def demo(folder: Path, **settings: int) -> int:
+    write_demo(folder, Demo(**settings))
+    print(f"Wrote synthetic datasets to {folder / 'casme2'} and {folder / 'smic'}")
+    return 0

@@ -1,0 +1,119 @@
+"""The settings of a whole study, from a params file, the command line or a notebook's first cell."""
+
+import ast
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import PositiveInt
+
+from mer_core.bundled import bundled
+from mer_core.data.demo.writer import Demo
+from mer_core.data.reading import Reading
+from mer_core.errors import UserError, unknown
+from mer_core.evaluation.executor import Execution
+from mer_core.methods import Method, method_named
+from mer_core.methods.dual_branch import DualBranch
+from mer_core.settings import Settings, parse_yaml, read_yaml
+
+_CELL_MARK = "# Parameters"  # papermill's cell starts with exactly this line, and ours with these words
+
+
+class Params(Execution):
+    name: str = "custom"
+    data: tuple[Path, ...] = ()  # the demo is used if there are none
+    seeds: PositiveInt = 1
+    dual_branch: DualBranch = DualBranch()
+    reading: Reading = Reading()
+    demo: Demo = Demo()
+    show_subjects: tuple[str, ...] = ()  # as dataset/subject
+    barred_subjects: tuple[str, ...] = ()
+
+    def method(self, name: str) -> Method:
+        """A method with the settings that these params give it."""
+        kind = method_named(name)
+        return next(value for _, value in self if type(value) is kind)
+
+
+_SECTIONS = {
+    name: field.default for name, field in Params.model_fields.items() if isinstance(field.default, Settings)
+}
+
+
+def default_choice(data: object) -> str:
+    return "quick" if data else "demo"
+
+
+def load_params(choice: str | Path, *overrides: Mapping[str, Any]) -> Params:
+    """Shipped params by name, or a file, with each override merged over it in turn."""
+    values = _read(str(choice), ())
+    for override in overrides:
+        values = _merge(values, override)
+    return Params(**values)
+
+
+def _read(choice: str, parents: tuple[Path, ...]) -> dict[str, Any]:
+    shipped = {file.stem: file for file in bundled("params").glob("*.yaml")}
+    if not (file := shipped.get(choice.lower(), Path(choice).expanduser())).is_file():
+        raise UserError(f"{choice} does not exist" if file.suffix else unknown("params", choice, shipped))
+    if file in parents:
+        raise UserError(f"{file} builds on itself")
+    values = read_yaml(file)
+    base = _read(str(values.pop("params")), (*parents, file)) if "params" in values else {}
+    return _merge(base, values) | {"name": file.stem}
+
+
+def _merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for name, value in override.items():
+        both_nest = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
+        merged[name] = _merge(base[name], value) if both_nest else value
+    return merged
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """`--set` texts as nested values. A section's setting may go without its section: epochs=5."""
+    values: dict[str, Any] = {}
+    for assignment in assignments:
+        name, _, text = (part.strip() for part in assignment.partition("="))
+        if not name or not text:
+            raise UserError(f"--set needs KEY=VALUE, not '{assignment}'")
+        value = parse_yaml(text, f"--set {name}")
+        for section, dot, rest in (place.partition(".") for place in _places(name.replace("-", "_"))):
+            values = _merge(values, {section: {rest: value} if dot else value})
+    return values
+
+
+def _places(name: str) -> list[str]:
+    if name in Params.model_fields or "." in name:
+        return [name]
+    # The demo's `seed` must be named in full: on its own it is far likelier to mean `seeds`.
+    short = [
+        (setting, section)
+        for section, default in _SECTIONS.items()
+        if section != "demo"
+        for setting, _ in default
+    ]
+    if places := [f"{section}.{name}" for setting, section in short if setting == name]:
+        return places
+    raise UserError(unknown("setting", name, {*Params.model_fields, *dict(short)}))
+
+
+def notebook_params(namespace: Mapping[str, Any]) -> Params:
+    """From a notebook's variables. What papermill passes in is read exactly as a params file is.
+
+    papermill only warns of an unknown name, so names are taken from the parameter cell's own source.
+    """
+    cell = next((cell for cell in reversed(namespace.get("In", [])) if cell.startswith(_CELL_MARK)), "")
+    assigned = [
+        node.id
+        for node in ast.walk(ast.parse(cell))
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    ]
+    names = ["params", *Params.model_fields, *assigned]
+    values = {name: namespace[name] for name in names if namespace.get(name) is not None}
+    if "params" in values:
+        return load_params(values.pop("params"), values)
+    if cell.partition("\n")[0] == _CELL_MARK:
+        return Params(**values)
+    return load_params(default_choice(values.get("data")), values)

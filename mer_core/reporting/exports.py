@@ -1,0 +1,95 @@
+"""Files for other programs: a run's predictions and scores, and a dataset's crops, inputs and folds."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pandas as pd
+
+from mer_core.data.clips import Clip
+from mer_core.data.dataset import Dataset
+from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.inputs import map_clips, prepare
+from mer_core.evaluation.metrics import scores
+from mer_core.evaluation.store import FORMAT, write_atomically
+from mer_core.methods.base import Method
+
+
+def write_csv(table: pd.DataFrame, file: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def as_text(cell: Any) -> Any:
+        is_formula = (
+            isinstance(cell, str) and re.match(r"[=+\-@]", cell) and not re.fullmatch(r"-?[\d.]+", cell)
+        )
+        return f"'{cell}" if is_formula else cell
+
+    write_atomically(file, table.map(as_text).to_csv(index=False, lineterminator="\n").encode())
+
+
+def run_record(results: pd.DataFrame, method: Method, dataset: Dataset) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "clips": len(dataset),
+        **scores(results),
+        "by_dataset": {name: scores(rows) for name, rows in results.groupby("dataset")},
+        "subjects": len(dataset.subjects),
+        "seeds": results["seed"].nunique(),
+        "data": dataset.title,
+        "sources": {source.name: str(source) for source in dataset.sources},
+        "synthetic": dataset.synthetic,
+        "incomplete": dataset.incomplete,
+        "method": method.name,
+        "settings": method.model_dump(mode="json"),
+    }
+
+
+def write_run(results: pd.DataFrame, record: dict[str, Any], folder: Path) -> None:
+    write_csv(results, folder / "predictions.csv")
+    write_atomically(folder / "metrics.json", json.dumps(record, indent=2).encode())
+
+
+def write_inputs(dataset: Dataset, method: Method, folder: Path, execution: Execution) -> None:
+    """folds.csv and inputs.npz in the same clip order, and for footage crops/ with clips.csv."""
+    names = pd.DataFrame(
+        [(clip.origin, clip.subject, clip.name, clip.label) for clip in dataset],
+        columns=["dataset", "subject", "clip", "label"],
+    )
+    if precomputed := [clip.precomputed for clip in dataset if clip.precomputed is not None]:
+        arrays = precomputed
+    if len(precomputed) < len(dataset) or len({array.shape for array in precomputed}) > 1:
+        arrays = [sample.inputs for sample in prepare(method.inputs, dataset.clips, execution)]
+        numbers = {clip: number for number, clip in enumerate(dataset, 1)}
+        crops = map_clips(
+            lambda clip: _write_crops(clip, numbers[clip], folder), dataset.clips, "Writing crops", execution
+        )
+        write_csv(names.join(pd.DataFrame(crops)), folder / "clips.csv")
+    write_csv(
+        names.assign(fold=[dataset.subjects.index(clip.person) for clip in dataset]), folder / "folds.csv"
+    )
+    np.savez(
+        folder / "inputs.npz",
+        x=np.stack(arrays),
+        **{name: column.to_numpy(str) for name, column in names.items()},
+    )
+
+
+def _write_crops(clip: Clip, number: int, folder: Path) -> dict[str, Any]:
+    """Returns the clip's cells in a table that `mer` itself reads. Frames are numbered from 1."""
+    place = f"crops/{number:04}_" + re.sub(r"[^\w-]", "_", clip.id)[:60]
+    (folder / place).mkdir(parents=True)
+    for frame, crop in enumerate(clip.crops(colour=True), 1):
+        cv2.imencode(".png", cv2.cvtColor(crop, cv2.COLOR_RGB2BGR))[1].tofile(
+            folder / place / f"{frame:04}.png"
+        )
+    return {
+        "path": place,
+        "cropped": "yes",
+        "fps": clip.fps,
+        "apex": clip.apex_position() + 1,
+        "apex_is": "estimated" if clip.apex is None else "annotated",
+        "action_units": "+".join(map(str, clip.units or ())),
+    }

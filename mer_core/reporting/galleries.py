@@ -1,0 +1,85 @@
+"""Grids of faces, as the face policy has allowed them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import matplotlib as mpl
+import numpy as np
+
+from mer_core.evaluation.progress import is_live
+from mer_core.reporting.faces import Gallery
+from mer_core.reporting.figures import Plot, drawing, wrap
+
+
+def plot_gallery(gallery: Gallery, columns: Sequence[str], colours: str = "gray") -> Plot:
+    """A row per portrait, under each dataset's title. Images run from 0 to 1."""
+    side = min(1.35, 8.4 / len(columns))
+    heights = [0.6 + side * len(portraits) for portraits in gallery.values()]
+    description = f"{', '.join(columns)}, for each class of {' and '.join(gallery)}"
+    with drawing(description, max(5.5, 1.6 + side * len(columns)), sum(heights)) as plot:
+        panels = plot.figure.subfigures(len(gallery), height_ratios=heights, squeeze=False)[:, 0]
+        for panel, (title, portraits) in zip(panels, gallery.items(), strict=True):
+            panel.suptitle(title, fontweight="bold", fontsize=10)
+            grid = panel.subplots(len(portraits), len(columns), squeeze=False)
+            for axes, name in zip(grid[0], columns, strict=True):
+                axes.set_title(name)
+            for row, portrait in zip(grid, portraits, strict=True):
+                row[0].set_ylabel(
+                    f"{wrap(portrait.label, 16)}\n{wrap(portrait.who, 16)}",
+                    rotation=0,
+                    ha="right",
+                    va="center",
+                )
+                for at, axes in enumerate(row):
+                    axes.set(xticks=[], yticks=[], frame_on=False, box_aspect=1)
+                    if portrait.images is not None:
+                        axes.imshow(portrait.images[at], cmap=colours, vmin=0, vmax=1)
+                        axes.text(
+                            0.97,
+                            0.03,
+                            portrait.credit,
+                            transform=axes.transAxes,
+                            ha="right",
+                            size=7,
+                            color="white",
+                        )
+    return plot
+
+
+def _changed(gallery: Gallery, change: Callable[[np.ndarray], np.ndarray]) -> Gallery:
+    return {
+        title: [
+            each if each.images is None else replace(each, images=change(each.images)) for each in portraits
+        ]
+        for title, portraits in gallery.items()
+    }
+
+
+def plot_heatmaps(gallery: Gallery, columns: Sequence[str]) -> Plot:
+    """For pictures that are a face followed by heatmaps: the face, then each heatmap laid over it."""
+
+    def overlay(images: np.ndarray) -> np.ndarray:
+        face = images[0, :, :, None].repeat(3, axis=2)
+        heat = [mpl.colormaps["inferno"](image / max(image.max(), 1e-9))[..., :3] for image in images[1:]]
+        return np.stack([face, *(0.45 * face + 0.55 * colour for colour in heat)]).clip(0, 1)
+
+    return plot_gallery(_changed(gallery, overlay), ["face", *columns])
+
+
+def alpha_slider(
+    portray: Callable[[Sequence[float]], Gallery], alphas: Sequence[float], columns: Sequence[str]
+) -> None:
+    """In a live notebook, a slider through pictures that hold `columns` for each α. A report gets none."""
+    if not is_live():
+        return
+    import ipywidgets
+
+    gallery = portray(alphas)
+
+    def show(alpha: float) -> Plot:
+        start = alphas.index(alpha) * len(columns)
+        return plot_gallery(_changed(gallery, lambda images: images[start : start + len(columns)]), columns)
+
+    ipywidgets.interact(
+        show, alpha=ipywidgets.SelectionSlider(options=alphas, description="α", continuous_update=False)
+    )

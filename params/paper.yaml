@@ -1,0 +1,2 @@
+# The published settings. They are the typed defaults, so nothing else differs.
+name: paper
