@@ -18,6 +18,8 @@ def _params(
     default: str, params: str | None, assignments: Sequence[str], boxes: Sequence[str], **options: Any
 ) -> Params:
     """Named options go over `--set`, and `--set` over the params file."""
+    if malformed := [text for text in boxes if "=" not in text]:
+        raise UserError(f"--box needs CLIP=X,Y,W,H, not '{malformed[0]}'")
     options["boxes"] = {clip: parse_box(box) for clip, _, box in (text.rpartition("=") for text in boxes)}
     given = {
         name: value

@@ -12,6 +12,8 @@ from mer_core.errors import UserError
 from mer_core.motion.apex import FLOW_SIZE, estimate_apex
 from mer_core.motion.crop import crop_size, cut_out
 
+SYNTHETIC = " (synthetic)"  # follows the dataset's name wherever a generated clip is written down
+
 Box = tuple[float, float, float, float]  # x, y, width, height in pixels
 
 
@@ -45,7 +47,7 @@ class Clip:
     @property
     def origin(self) -> str:
         """The dataset as results name it, so that no synthetic score passes for a real one."""
-        return f"{self.dataset} (synthetic)" if self.generated else self.dataset
+        return self.dataset + SYNTHETIC * self.generated
 
     def unlabelled(self) -> "Clip":
         return replace(self, label="", name="")  # SMIC's clip names hold the label

@@ -6,11 +6,17 @@ from collections import Counter
 from collections.abc import Iterable
 
 from mer_core.data.catalogue import CATALOGUE
+from mer_core.data.clips import SYNTHETIC
 
 
 def plain(text: str) -> str:
     """Without letter case, stray spaces or compatibility characters: how classes are spelt."""
     return " ".join(unicodedata.normalize("NFKC", text).lower().split())
+
+
+def bare(text: str) -> str:
+    """Letters and digits alone: how column titles are compared."""
+    return re.sub(r"[\W_]", "", plain(text))
 
 
 def loose(text: str) -> str:
@@ -38,10 +44,8 @@ def usual_spellings(subjects: Iterable[str]) -> dict[str, str]:
 
 def dataset_name(text: str) -> str | None:
     """The catalogue's name for 'CASME II', 'casme2' and the like, if it has one."""
-    names = {spelling: name for name, facts in CATALOGUE.items() for spelling in (name, facts.title)}
-    return {re.sub(r"[\W_]", "", plain(key)): name for key, name in names.items()}.get(
-        re.sub(r"[\W_]", "", plain(text))
-    )
+    wanted = bare(text.removesuffix(SYNTHETIC))
+    return next((name for name, facts in CATALOGUE.items() if wanted in (name, bare(facts.title))), None)
 
 
 def names_clip(pattern: str, dataset: str, subject: str, clip: str) -> bool:

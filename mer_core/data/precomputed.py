@@ -1,12 +1,13 @@
 """An .npz of ready-made inputs: x, label and subject, and optionally dataset and clip."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 
-from mer_core.data.clips import Clip
+from mer_core.data.clips import SYNTHETIC, Clip
 from mer_core.data.dataset import Source
 from mer_core.data.entries import Entry, Listing
 from mer_core.data.names import dataset_name, plain, subject_name, usual_spellings
@@ -37,7 +38,6 @@ def list_precomputed(path: Path, name: str) -> Listing:
         known = dataset_name(origin)
         person = subject_name(known, subject) if known else usual[subject]
         digest = hashlib.sha256(inputs.tobytes()).hexdigest()[:32]
-        entries.append(
-            Entry(Clip(known or name, person, clip, plain(label), precomputed=inputs, digest=digest))
-        )
+        found = Clip(known or name, person, clip, plain(label), precomputed=inputs, digest=digest)
+        entries.append(Entry(replace(found, generated=origin.endswith(SYNTHETIC))))
     return Listing(Source(name, "precomputed inputs"), entries)

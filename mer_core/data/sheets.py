@@ -9,7 +9,7 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook
 
-from mer_core.data.names import plain
+from mer_core.data.names import bare
 from mer_core.errors import UserError
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -80,12 +80,8 @@ def _text(cell: object) -> str:
     return re.sub(r"^'(?=[=+\-@])", "", text)  # the mark with which a cell is kept from being a formula
 
 
-def _title(cell: str) -> str:
-    return re.sub(r"[\W_]", "", plain(cell))
-
-
 def _places(cells: list[str], columns: Columns) -> dict[str, int]:
-    titles = [_title(cell) for cell in cells]
+    titles = [bare(cell) for cell in cells]
     found = {
         meaning: [titles.index(name) for name in names if name in titles]
         for meaning, names in columns.items()
@@ -95,7 +91,7 @@ def _places(cells: list[str], columns: Columns) -> dict[str, int]:
 
 def _sheet(path: Path, tab: str, grid: list[list[str]], header_line: int, places: dict[str, int]) -> Sheet:
     header = grid[header_line - 1]
-    titles = [_title(cell) for cell in header]
+    titles = [bare(cell) for cell in header]
     if twice := [header[place] for place in places.values() if titles.count(titles[place]) > 1]:
         raise UserError(f"{path.name} has two columns called '{twice[0]}': rename or remove one")
     rows = {}

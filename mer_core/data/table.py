@@ -6,7 +6,7 @@ from pathlib import Path
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Finding, Source
 from mer_core.data.entries import Entry, Listing, is_blank
-from mer_core.data.names import dataset_name, plain, subject_name, usual_spellings
+from mer_core.data.names import dataset_name, plain, subject_key, subject_name, usual_spellings
 from mer_core.data.sheets import ANNOTATIONS, Row, Sheet, read_sheets
 from mer_core.errors import UserError
 
@@ -74,21 +74,17 @@ def list_table(path: Path, name: str, fps: float | None) -> Listing:
 
 
 def _clip_names(rows: list[Row], files: list[Path]) -> list[str]:
-    """The file's name, with its onset or its folder where that is needed to tell a subject's clips apart."""
-    names = [
-        row.get("name") or (file.name if file.is_dir() else file.stem)
-        for row, file in zip(rows, files, strict=True)
-    ]
-    usual = usual_spellings(row["subject"] for row in rows)
-    for marks in (
-        [row.get("onset", "") for row in rows],
-        *([("", *file.parts)[max(-up, -1 - len(file.parts))] for file in files] for up in (2, 3)),
-    ):
+    """The file's name, with its onset or its folders where needed to tell a subject's clips apart."""
+    names, marks = [], []
+    for row, file in zip(rows, files, strict=True):
+        names.append(row.get("name") or (file.name if file.is_dir() else file.stem))
+        marks.append((row.get("onset", ""), file.parent.name, file.parent.parent.name, file.suffix[1:]))
+    for mark in zip(*marks, strict=True):
         namesakes = defaultdict(list)
         for at, row in enumerate(rows):
-            namesakes[usual[row["subject"]], names[at]].append(at)
+            namesakes[dataset_name(row.get("dataset", "")), subject_key(row["subject"]), names[at]].append(at)
         for group in namesakes.values():
-            if len({marks[at] for at in group}) > 1:
+            if len({mark[at] for at in group}) > 1:
                 for at in group:
-                    names[at] += f"_{marks[at]}"
+                    names[at] += f"_{mark[at]}"
     return names

@@ -88,8 +88,11 @@ def _follow(frames: Sequence[np.ndarray], pupils: np.ndarray) -> list[tuple[comp
     def xy(points: np.ndarray) -> np.ndarray:
         return points.astype(np.complex64).view(np.float32).reshape(-1, 2)
 
-    moves, key_frame, key_points, points = [(1 + 0j, 0j)], frames[0], grid, grid
-    for frame in frames[1:]:
+    def evenly_lit(frame: np.ndarray) -> np.ndarray:  # lamps flicker at high frame rates
+        return cv2.divide(frame, cv2.blur(frame, (4 * patch, 4 * patch)), scale=128)
+
+    moves, key_frame, key_points, points = [(1 + 0j, 0j)], evenly_lit(frames[0]), grid, grid
+    for frame in map(evenly_lit, frames[1:]):
         matches, matched, _ = cv2.calcOpticalFlowPyrLK(
             key_frame,
             frame,

@@ -11,6 +11,9 @@ import pandas as pd
 
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset
+from mer_core.data.demo.manifest import write_manifest
+from mer_core.data.footage import open_footage
+from mer_core.errors import UserError
 from mer_core.evaluation.executor import Execution
 from mer_core.evaluation.inputs import map_clips, prepare
 from mer_core.evaluation.metrics import scores
@@ -53,33 +56,36 @@ def write_run(results: pd.DataFrame, record: dict[str, Any], folder: Path) -> No
 
 
 def write_inputs(dataset: Dataset, method: Method, folder: Path, execution: Execution) -> None:
-    """folds.csv and inputs.npz in the same clip order, and for footage crops/ with clips.csv."""
-    names = pd.DataFrame(
-        [(clip.origin, clip.subject, clip.name, clip.label) for clip in dataset],
-        columns=["dataset", "subject", "clip", "label"],
-    )
-    if precomputed := [clip.precomputed for clip in dataset if clip.precomputed is not None]:
-        arrays = precomputed
-    if len(precomputed) < len(dataset) or len({array.shape for array in precomputed}) > 1:
+    """inputs.npz and folds.csv in the same clip order, and for footage crops/ with clips.csv."""
+    rows = [(clip.origin, clip.subject, clip.name, clip.label) for clip in dataset]
+    names = pd.DataFrame(rows, columns=["dataset", "subject", "clip", "label"])
+    arrays = [clip.precomputed for clip in dataset if clip.precomputed is not None]
+    if len({array.shape for array in arrays}) > 1:
+        raise UserError("the precomputed inputs differ in shape: export one file at a time")
+    if len(arrays) < len(dataset):
         arrays = [sample.inputs for sample in prepare(method.inputs, dataset.clips, execution)]
-        numbers = {clip: number for number, clip in enumerate(dataset, 1)}
-        crops = map_clips(
-            lambda clip: _write_crops(clip, numbers[clip], folder), dataset.clips, "Writing crops", execution
-        )
-        write_csv(names.join(pd.DataFrame(crops)), folder / "clips.csv")
-    write_csv(
-        names.assign(fold=[dataset.subjects.index(clip.person) for clip in dataset]), folder / "folds.csv"
-    )
-    np.savez(
-        folder / "inputs.npz",
-        x=np.stack(arrays),
-        **{name: column.to_numpy(str) for name, column in names.items()},
-    )
+        write_csv(names.join(_write_all_crops(dataset, folder, execution)), folder / "clips.csv")
+    folds = {person: fold for fold, person in enumerate(dataset.subjects)}
+    write_csv(names.assign(fold=[folds[clip.person] for clip in dataset]), folder / "folds.csv")
+    texts = {name: column.to_numpy(str) for name, column in names.items()}
+    np.savez(folder / "inputs.npz", x=np.stack(arrays), **texts)
 
 
-def _write_crops(clip: Clip, number: int, folder: Path) -> dict[str, Any]:
+def _write_all_crops(dataset: Dataset, folder: Path, execution: Execution) -> pd.DataFrame:
+    places = {
+        clip: f"crops/{number:04}_" + re.sub(r"[^\w-]", "_", clip.id)[:60]
+        for number, clip in enumerate(dataset, 1)
+    }
+    cells = map_clips(
+        lambda clip: _write_crops(clip, folder, places[clip]), dataset.clips, "Writing crops", execution
+    )
+    if generated := [open_footage(folder / places[clip]).digest() for clip in dataset if clip.generated]:
+        write_manifest(folder, generated)
+    return pd.DataFrame(cells)
+
+
+def _write_crops(clip: Clip, folder: Path, place: str) -> dict[str, Any]:
     """Returns the clip's cells in a table that `mer` itself reads. Frames are numbered from 1."""
-    place = f"crops/{number:04}_" + re.sub(r"[^\w-]", "_", clip.id)[:60]
     (folder / place).mkdir(parents=True)
     for frame, crop in enumerate(clip.crops(colour=True), 1):
         cv2.imencode(".png", cv2.cvtColor(crop, cv2.COLOR_RGB2BGR))[1].tofile(

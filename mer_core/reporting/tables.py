@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mer_core.data.catalogue import CATALOGUE
+from mer_core.data.clips import SYNTHETIC
 from mer_core.data.dataset import Dataset
 from mer_core.evaluation.metrics import METRICS, scores
 from mer_core.reporting.reported import Reported
@@ -43,7 +44,7 @@ def score_table(results: pd.DataFrame, reported: Reported | None = None) -> Tabl
     for (title, reported_as), rows in results.groupby(["run_on", "reported_as"], sort=False):
         blocks = {
             "Measured, synthetic"
-            if rows["dataset"].str.endswith("(synthetic)").any()
+            if rows["dataset"].str.endswith(SYNTHETIC).any()
             else "Measured": percent_scores(rows)
         }
         for name, figures in (reported or {}).items():

@@ -1,0 +1,114 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import trees
+from sklearn.metrics import f1_score
+
+from mer_core import DualBranch, open_dataset
+
+TINY = ("--method", "dual-branch", "--set", "size=16", "--epochs", 1)
+
+
+def test_help_imports_nothing_heavy():
+    program = "import sys, mer_core.cli; print({'numpy', 'torch', 'pydantic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+def test_the_demo_is_read_by_the_real_readers(mer, tmp_path):
+    mer("demo", tmp_path, "--subjects", 2)
+    found = json.loads(mer("check", tmp_path, "--json").stdout)
+    assert (found["clips"], found["subjects"], found["synthetic"]) == (28, 4, True)
+    assert found["classes"] == {"negative": 12, "positive": 8, "surprise": 8}
+    assert "not empty" in mer("demo", tmp_path, status=2).stderr
+
+
+def test_check_compares_with_the_published_counts_and_lists_every_finding(mer, tmp_path):
+    shutil.rmtree(trees.casme2(tmp_path) / "Cropped/sub03")
+    (tmp_path / "Cropped/sub01/EP03_02/reg_img13.jpg").unlink()
+    text = mer("check", tmp_path, status=2).stdout
+    assert "published: 145 clips of 24 subjects (88 negative, 32 positive, 25 surprise); here 4 clips" in text
+    assert "STOP  casme2/03/EP01_2" in text and "note  casme2/01/EP03_02" in text
+    findings = json.loads(mer("check", tmp_path, "--json", "--exclude", "casme2/03/EP01_2").stdout)[
+        "findings"
+    ]
+    assert [finding["fatal"] for finding in findings] == [False, False]
+
+
+def test_the_contact_sheet_shows_every_crop(mer, tmp_path):
+    table = trees.table(tmp_path)
+    mer("check", table, "--contact-sheet", tmp_path / "crops.html", "--box", "take1-0=0,0,16,20")
+    assert (tmp_path / "crops.html").read_text(encoding="utf-8").count("data:image/jpeg") == 6
+
+
+def test_evaluate_writes_predictions_and_their_scores(mer, demo, tmp_path, empty_store):
+    command = ("evaluate", demo / "smic", *TINY, "--seeds", 2, "--out", tmp_path / "run")
+    assert "12 folds, 12 to train" in mer(*command, "--dry-run").stdout
+    assert not (empty_store / "folds").exists() and not (tmp_path / "run").exists()
+    assert "Synthetic demo in SMIC-HS layout: Accuracy" in mer(*command).stdout
+    results = pd.read_csv(tmp_path / "run/predictions.csv")
+    record = json.loads((tmp_path / "run/metrics.json").read_text())
+    uf1 = [f1_score(rows["label"], rows["predicted"], average="macro") for _, rows in results.groupby("seed")]
+    assert (record["clips"], record["synthetic"], record["uf1"]) == (42, True, pytest.approx(np.mean(uf1)))
+    assert set(results["dataset"]) == {"smic (synthetic)"}
+    assert "12 folds, 0 to train" in mer(*command).stdout
+
+
+def test_a_label_is_never_a_formula(mer, tmp_path):
+    mer("evaluate", trees.table(tmp_path, labels=("=1+1", "-1")), *TINY, "--out", tmp_path / "run")
+    assert {row[4] for row in trees.read_rows(tmp_path / "run/predictions.csv")[1:]} == {"'=1+1", "-1"}
+
+
+def test_exported_inputs_are_the_ones_trained_on_and_read_back(mer, tmp_path):
+    root = trees.casme2(tmp_path / "data")
+    trees.smic(root / "smic")
+    mer("inputs", root, "--out", tmp_path / "out", "--set", "size=16")
+    dataset, crops, arrays = (
+        open_dataset(path) for path in (root, tmp_path / "out/clips.csv", tmp_path / "out/inputs.npz")
+    )
+    for clip, crop, array in zip(dataset, crops, arrays, strict=True):
+        assert (clip.id, clip.label) == (crop.id, crop.label) == (array.id, array.label)
+        assert (crop.fps, crop.annotated_apex(), crop.units) == (clip.fps, clip.apex_position(), clip.units)
+        np.testing.assert_array_equal(crop.frames(16), clip.frames(16))
+        np.testing.assert_array_equal(array.precomputed, DualBranch(size=16).inputs(clip))
+    assert pd.read_csv(tmp_path / "out/folds.csv")["fold"].tolist() == [0, 0, 1, 1, 2, 3, 3, 4]
+    assert (
+        pd.read_csv(tmp_path / "out/clips.csv")["apex_is"].tolist() == ["annotated"] * 5 + ["estimated"] * 3
+    )
+    assert "needs frames" in mer("evaluate", tmp_path / "out/inputs.npz", *TINY, status=2).stderr
+
+
+def test_an_exported_demo_stays_marked_as_synthetic(mer, tmp_path):
+    mer("demo", tmp_path / "demo", "--subjects", 2)
+    mer("inputs", tmp_path / "demo", "--out", tmp_path / "out", "--set", "size=16")
+    for name in ("clips.csv", "inputs.npz"):
+        dataset = open_dataset(tmp_path / "out" / name)
+        assert all(clip.generated for clip in dataset) and len(dataset.subjects) == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("check nowhere", "nowhere does not exist"),
+        ("check data --protocol mecg", "did you mean 'megc'"),
+        ("check data --protocol gone.yaml", "gone.yaml"),
+        ("check data --box 1,2,3,4", "CLIP=X,Y,W,H"),
+        ("evaluate data --method dualbranch", "did you mean 'dual-branch'"),
+        ("evaluate data --method dual-branch --seeds 0", "seeds: input should be greater than 0"),
+        ("evaluate data --method dual-branch --out data/run", "never written to"),
+        ("evaluate data --method dual-branch --device cuda:99", "cannot use the device"),
+        ("inputs data --out data/export", "never written to"),
+        ("report --params qiuck", "did you mean 'quick'"),
+        ("report --set epohcs=3", "did you mean 'epochs'"),
+        ("report gradcam", "did you mean 'grad-cam'"),
+    ],
+)
+def test_a_mistake_is_one_message_and_status_2(mer, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    trees.casme2(tmp_path / "data")
+    assert message in mer(*arguments.split(), status=2).stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]

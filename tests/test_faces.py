@@ -1,0 +1,77 @@
+"""Whose face a report may show."""
+
+import shutil
+
+import numpy as np
+import pytest
+import trees
+
+from mer_core import UserError, open_dataset
+from mer_core.data.catalogue import CATALOGUE
+from mer_core.data.clips import Clip
+from mer_core.data.dataset import Dataset, Source
+from mer_core.evaluation.executor import Execution
+from mer_core.reporting.faces import FacePolicy
+from mer_core.reporting.galleries import plot_gallery
+
+
+def portray(subjects, name="casme2", show=(), barred=()):
+    """A subject's picture is a one at its number, so a portrait tells who is in it and how much."""
+    clips = tuple(Clip(name, f"{subject:02}", "take", "happy") for subject in subjects)
+    dataset = Dataset(clips, (Source(name, ""),))
+    policy = FacePolicy([dataset], show, barred)
+    (portrait,) = policy.portray(
+        dataset, lambda clip: np.eye(30)[int(clip.subject)][None, None], 1, None, Execution()
+    )
+    weights = (
+        {}
+        if portrait.images is None
+        else {at: weight for at, weight in enumerate(portrait.images[0, 0]) if weight}
+    )
+    return weights, portrait
+
+
+def test_five_subjects_are_averaged_with_equal_weight():
+    assert portray([1, 1, 1, 1, 1, 1, 2, 3, 4, 5])[0] == dict.fromkeys([1, 2, 3, 4, 5], 0.2)
+
+
+def test_four_subjects_are_withheld_however_many_clips_they_have():
+    weights, portrait = portray([1, 2, 3, 4] * 5)
+    assert not weights and "withheld" in portrait.who
+
+
+def test_a_listed_subject_is_shown_with_the_licences_mark():
+    weights, portrait = portray([1, 2, 3], show=["CASME2/sub2"])
+    assert weights == {2: 1}
+    figure = plot_gallery({"CASME II": [portrait]}, ["apex"]).figure
+    assert [text.get_text() for text in figure.axes[0].texts] == ["©Xiaolan Fu"]
+
+
+def test_barred_subjects_are_never_shown_even_in_averages():
+    assert set(portray([1, 2, 3, 4, 5, 12, 22], show=["casme2/12"])[0]) == {1, 2, 3, 4, 5}
+    assert not portray([1, 2, 3, 4, 12])[0]
+    assert not portray([1, 21], "casme3", show=["casme3/1"])[0]
+    assert len(CATALOGUE["casme3"].barred) == 108
+
+
+def test_samm_is_shown_only_once_its_barred_subjects_are_named():
+    with pytest.raises(UserError, match="name them in barred_subjects"):
+        portray([6, 7], "samm", show=["samm/006"])
+    assert portray([6, 7], "samm", show=["samm/006", "samm/007"], barred=["samm/6"])[0] == {7: 1}
+
+
+@pytest.mark.parametrize(
+    ("person", "message"), [("01", "with its dataset"), ("casme2/09", "unknown subject")]
+)
+def test_a_subject_to_show_must_exist(person, message):
+    with pytest.raises(UserError, match=message):
+        portray([1, 2], show=[person])
+
+
+def test_other_frames_in_a_demo_folder_are_not_taken_for_generated(demo, tmp_path):
+    folder = shutil.copytree(demo / "casme2", tmp_path / "copy")
+    trees.write_frames(folder / "Cropped/sub01/EP01_01", trees.blotches("real", 1), 15, "reg_img{}.jpg")
+    dataset = open_dataset(folder)
+    assert [clip.id for clip in dataset if not FacePolicy([dataset], (), ()).may_show(clip)] == [
+        "casme2/01/EP01_01"
+    ]

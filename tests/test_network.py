@@ -1,0 +1,100 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+from mer_core import DualBranch
+from mer_core.methods import training
+from mer_core.methods.base import TrainingSet
+from mer_core.models.complexity import count_parameters, layer_costs
+from mer_core.models.dual_branch import SharedMixer
+from mer_core.models.fused import norm_gelu_pool
+from mer_core.reporting.reported import LAYER_COSTS
+
+
+def test_counts_equal_table_5_row_by_row():
+    costs = layer_costs(DualBranch().network(), levels=8, size=112)
+    assert {row: (cost.parameters, cost.macs) for row, cost in costs.items()} == LAYER_COSTS
+    assert (costs["Total"].parameters, costs["Total"].macs) == (942_770, 131_196_040)
+    assert costs["Branch A: CBAM, pooling"].shape == (128, 7, 7)
+
+
+@pytest.mark.parametrize(
+    ("change", "parameters"),
+    [
+        ({"stm": False}, 942_770 - 5),
+        ({"cbam": False}, 942_770 - 2 * 8_241),
+        ({"alphas": [1, 5, 9, 13], "branches": 1}, 5 + 471_189 + 64 * 3 + 3),
+        ({"branches": 1}, 5 + 471_189 + 4 * 12 * 9 + 64 * 3 + 3),
+    ],
+)
+def test_each_switch_removes_its_own_part(change, parameters):
+    assert count_parameters(DualBranch(**change).network()) == parameters
+
+
+@pytest.mark.parametrize("change", [{"size": 17}, {"size": 50}, {"alphas": [9], "branches": 1}])
+def test_odd_shapes_train_and_survive_their_weights(change):
+    method = DualBranch(size=16, epochs=1, batch_size=4).but(**change)
+    inputs = np.random.default_rng(0).random((5, len(method.alphas), method.size, method.size), np.float32)
+    *_, predictor = method.fit(TrainingSet(inputs, np.array([0, 1, 0, 1, 0]), 2, seed=0), "cpu")
+    np.testing.assert_allclose(predictor(inputs).sum(axis=1), 1, rtol=1e-6)
+    np.testing.assert_array_equal(method.restore(predictor.weights(), 2)(inputs), predictor(inputs))
+
+
+def outcome(layers, module, x):
+    """Everything that a training step reads or changes."""
+    module, x = copy.deepcopy(module), x.clone().requires_grad_()
+    output = layers(x * 1, module)
+    (output * torch.arange(output.numel()).cos().view(output.shape)).sum().backward()
+    return [output, x.grad, *(parameter.grad for parameter in module.parameters()), *module.buffers()]
+
+
+@given(
+    st.integers(1, 4),
+    st.integers(1, 20),
+    st.integers(2, 13),
+    st.integers(2, 13),
+    st.booleans(),
+    st.integers(0, 999),
+)
+def test_the_fused_stage_equals_the_plain_layers(count, channels, height, width, ties, seed):
+    torch.manual_seed(seed)
+    norm = torch.nn.BatchNorm2d(channels)
+    norm.weight.data.normal_()  # negative scales too
+    norm.bias.data.normal_(-0.5, 0.5)  # around GELU's dip
+    x = 3 + 2 * torch.randn(count, channels, height, width)
+    x = x.round() if ties else x
+    plain = outcome(lambda x, norm: F.max_pool2d(F.gelu(norm(x)), 2), norm, x)
+    torch.testing.assert_close(outcome(norm_gelu_pool, norm, x), plain, atol=1e-4, rtol=1e-4)
+
+
+def test_the_fused_stage_refuses_a_second_backward_pass():
+    x = torch.randn(2, 3, 4, 4).contiguous(memory_format=torch.channels_last).requires_grad_()
+    total = norm_gelu_pool(x * 1, torch.nn.BatchNorm2d(3)).sum()
+    total.backward(retain_graph=True)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        total.backward()
+
+
+def test_the_mixer_trains_as_its_convolution_would():
+    torch.manual_seed(0)
+    mixer, x = SharedMixer(), torch.rand(3, 8, 6, 5)
+    plain = outcome(lambda x, mixer: x + mixer.norm(mixer.conv(x[:, None])).relu()[:, 0], mixer, x)
+    torch.testing.assert_close(outcome(lambda x, mixer: mixer(x), mixer, x), plain, atol=1e-4, rtol=1e-4)
+
+
+def test_the_learning_rate_is_halved_once(monkeypatch):
+    rates, train = [], training.train
+
+    def watched(network, data, optimiser, *rest):
+        optimiser.register_step_pre_hook(lambda *_: rates.append(optimiser.param_groups[0]["lr"]))
+        return train(network, data, optimiser, *rest)
+
+    monkeypatch.setattr(training, "train", watched)
+    data = TrainingSet(np.random.default_rng(0).random((2, 8, 16, 16), np.float32), np.array([0, 1]), 2, 0)
+    assert len(list(DualBranch(size=16, epochs=5, halve_after=2).fit(data, "cpu"))) == 5
+    assert rates == [1e-3, 1e-3, 5e-4, 5e-4, 5e-4]

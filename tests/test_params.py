@@ -1,0 +1,88 @@
+import pytest
+import yaml
+
+from mer_core import DualBranch, UserError
+from mer_core.bundled import bundled
+from mer_core.params import load_params, notebook_params, parse_assignments
+
+
+def test_paper_params_are_the_published_settings():
+    paper = load_params("paper").dual_branch
+    assert (paper.size, paper.epochs, paper.learning_rate, paper.halve_after, paper.band) == (
+        112,
+        110,
+        1e-3,
+        50,
+        (1, 15),
+    )
+    assert [list(alphas) for alphas in paper.alphas_by_branch] == [[1, 5, 9, 13], [17, 21, 25, 29]]
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("epohcs=3", "did you mean 'epochs'"),
+        ("dual_branch.cbma=no", "dual_branch: unknown setting 'cbma': did you mean 'cbam'"),
+        ("dualbranch.cbam=no", "did you mean 'dual_branch'"),
+        ("seed=3", "did you mean 'seeds'"),
+        ("epochs=0", "epochs: input should be greater than 0"),
+        ("epochs=many", "not 'many'"),
+        ("learning_rate=nan", "finite"),
+        ("alphas=[1,5,9]", "3 alphas cannot be shared evenly"),
+        ("band=[15,1]", "lower frequency"),
+        ("alphas=[1,", "not valid YAML"),
+        ("epochs", "needs KEY=VALUE"),
+    ],
+)
+def test_a_bad_setting_is_refused_with_its_cause(assignment, message):
+    with pytest.raises(UserError, match=message):
+        load_params("demo", parse_assignments([assignment]))
+
+
+def test_but_validates_and_leaves_the_original():
+    paper = DualBranch()
+    assert paper.but(stm=False).changes() == {"stm": (False, True)} and paper.stm
+    with pytest.raises(UserError, match="did you mean 'stm'"):
+        paper.but(smt=False)
+
+
+def test_a_file_builds_on_another_and_keeps_yaml_from_guessing(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text(
+        "params: quick\nshow_subjects: 011\nreading:\ndual_branch:\n  learning_rate: 2e-3\n",
+        encoding="utf-8-sig",
+    )
+    params = load_params(file, parse_assignments(["epochs=7"]))
+    assert (params.name, params.show_subjects) == ("mine", ("011",))
+    assert params.dual_branch == load_params("quick").dual_branch.but(learning_rate=0.002, epochs=7)
+    file.write_text("seeds: 1\nseeds: 2\n")
+    with pytest.raises(UserError, match="'seeds' is given twice"):
+        load_params(file)
+
+
+def passed_by_papermill(values):
+    return {
+        **values,
+        "In": [
+            "# Parameters: ours",
+            "# Parameters\n" + "".join(f"{key} = {value!r}\n" for key, value in values.items()),
+        ],
+    }
+
+
+@pytest.mark.parametrize("name", ["demo", "smoke", "quick", "paper"])
+def test_papermill_and_mer_read_a_params_file_alike(name):
+    values = yaml.safe_load((bundled("params") / f"{name}.yaml").read_text())
+    assert notebook_params(passed_by_papermill(values)) == load_params(name)
+
+
+def test_a_notebook_as_opened_runs_the_demo_and_takes_edits():
+    cell = {"In": ["# Parameters: ours\nparams = None"], "params": None, "results": 3}
+    assert notebook_params(cell) == load_params("demo")
+    assert notebook_params(cell | {"seeds": 2}) == load_params("demo").but(seeds=2)
+    assert notebook_params(cell | {"data": "here"}).name == "quick"
+
+
+def test_a_name_that_papermill_only_warns_of_is_refused():
+    with pytest.raises(UserError, match="did you mean 'seeds'"):
+        notebook_params(passed_by_papermill({"seesd": 3}))

@@ -1,0 +1,164 @@
+"""Against a plain implementation, full-size stand-ins, real sheets and real faces, if at hand."""
+
+import json
+import runpy
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from mer_core import DualBranch, UserError, accumulation_images, open_dataset
+from mer_core.data.catalogue import CATALOGUE
+from mer_core.data.licensed import read_coding_sheet
+from mer_core.data.names import loose, subject_key
+from mer_core.motion.apex import FLOW_SIZE, estimate_apex
+from mer_core.motion.crop import face_windows
+
+SHEETS = ("CASME2-coding-20140508.xlsx", "CASME2-coding-20190701.xlsx")
+
+
+@pytest.fixture(scope="module")
+def textbook(shared):
+    return runpy.run_path(str(shared / "tools/textbook.py"))
+
+
+@pytest.fixture(scope="module")
+def standins(shared, tmp_path_factory):
+    root = tmp_path_factory.mktemp("standins")
+    command = [sys.executable, "-W", "ignore", shared / "tools/standin.py"]
+    writers = [subprocess.Popen([*command, name, root / name]) for name in ("casme2", "smic", "samm")]
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
+    return root
+
+
+@pytest.mark.parametrize("name", ["casme2", "smic"])
+def test_accumulation_images_match_the_textbook(textbook, standins, name):
+    for clip in open_dataset(standins / name).clips[::20]:
+        frames = textbook["read_clip"](clip.footage.path)
+        assert (
+            abs(
+                accumulation_images(frames, clip.fps) - textbook["accumulation_images"](frames, clip.fps)
+            ).mean()
+            < 0.05
+        )
+        assert abs(clip.frames(112).astype(int) - frames).mean() < 0.5
+
+
+def test_the_loss_follows_the_textbook_for_ten_steps(textbook, standins):
+    method, clips = (
+        DualBranch(feature_dropout=0, classifier_dropout=0),
+        open_dataset(standins / "casme2").clips[::4],
+    )
+    inputs = torch.tensor(np.stack([method.inputs(clip) for clip in clips]))
+    targets = torch.tensor(np.unique([clip.label for clip in clips], return_inverse=True)[1])
+    torch.manual_seed(0)
+    plain, ours = textbook["Network"](), method.network()
+    ours.load_state_dict(dict(zip(ours.state_dict(), plain.state_dict().values(), strict=True)))
+    for module in plain.modules():
+        if isinstance(module, torch.nn.Dropout | torch.nn.Dropout2d):
+            module.p = 0
+    batches, losses = [torch.randperm(len(clips))[:16] for _ in range(10)], []
+    for network in (plain, ours):
+        optimiser = torch.optim.Adam(network.parameters(), 1e-3, fused=network is ours)
+        for batch in batches:
+            optimiser.zero_grad()
+            (loss := torch.nn.functional.cross_entropy(network(inputs[batch]), targets[batch])).backward()
+            optimiser.step()
+            losses.append(loss.item())
+    np.testing.assert_allclose(losses[10:], losses[:10], rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"), [("casme2", (145, 24, [88, 32, 25])), ("smic", (164, 16, [70, 51, 43]))]
+)
+def test_check_finds_the_papers_counts(mer, standins, name, counts):
+    found = json.loads(mer("check", standins / name, "--json").stdout)
+    assert (found["clips"], found["subjects"], list(found["classes"].values())) == counts
+    assert not found["incomplete"]
+
+
+def keys(dataset):
+    return sorted((clip.dataset, subject_key(clip.subject), loose(clip.name), clip.label) for clip in dataset)
+
+
+@pytest.fixture(scope="module")
+def organisers(shared):
+    rows = pd.read_csv(shared / "data/sheets/combined_3class_gt.csv", header=None, dtype=str).to_numpy()
+    classes = {"0": "negative", "1": "positive", "2": "surprise"}
+    return sorted(
+        (dataset, str(int(subject.lstrip("sub"))), loose(clip), classes[label])
+        for dataset, subject, clip, label in rows
+    )
+
+
+@pytest.mark.parametrize("sheet", SHEETS)
+def test_the_composite_is_the_organisers_list(shared, standins, organisers, sheet):
+    dataset = open_dataset(standins, sheets=[shared / "data/sheets" / sheet])
+    assert keys(dataset) == organisers
+    assert (len(dataset), len(dataset.subjects)) == (442, 68)
+
+
+def test_the_flow_file_is_the_organisers_list(shared, organisers):
+    assert keys(open_dataset(shared / "data/flow/megc2019.npz", "megc")) == organisers
+
+
+def test_five_class_counts(shared, standins):
+    datasets = [
+        open_dataset(standins / "casme2", "five-class", sheets=[shared / "data/sheets" / sheet])
+        for sheet in SHEETS
+    ]
+    datasets.append(open_dataset(standins / "samm", "five-class"))
+    assert [(len(dataset), len(dataset.subjects), dataset.incomplete) for dataset in datasets] == [
+        (246, 26, False),
+        (249, 26, False),
+        (136, 27, False),
+    ]
+
+
+def test_the_other_real_sheets(shared):
+    sheets = shared / "data/sheets"
+    casme3 = read_coding_sheet(next(sheets.glob("cas(me)3*.xlsx")))
+    assert (casme3.dataset, len(casme3.rows), len({row["subject"] for row in casme3.rows.values()})) == (
+        "casme3",
+        860,
+        94,
+    )
+    assert CATALOGUE["casme3"].barred == set(
+        map(int, (sheets / "casme3_barred_subjects.txt").read_text().split())
+    )
+    with pytest.raises(UserError):
+        read_coding_sheet(sheets / "CASME2-ObjectiveClasses.xlsx")
+
+
+def test_estimated_apexes(standins):
+    clips = [clip for clip in open_dataset(standins / "casme2", "all") if clip.apex]
+    errors = np.array([abs(estimate_apex(clip.frames(FLOW_SIZE)) - clip.annotated_apex()) for clip in clips])
+    assert np.median(errors) <= 3 and np.mean(errors <= 10) >= 0.85
+
+
+def test_pupils_line_up_across_shifted_scaled_and_tilted_portraits(shared):
+    landmarks = pd.read_csv(shared / "data/portraits/landmarks.csv", dtype={"portrait": str}).query(
+        "point == 'pupil'"
+    )
+    rng, places = np.random.default_rng(1), []
+    for name, pupils in landmarks.groupby("portrait"):
+        image = cv2.imread(str(shared / f"data/portraits/{name}.jpg"), cv2.IMREAD_GRAYSCALE)
+        move = cv2.getRotationMatrix2D((337, 337), rng.uniform(-10, 10), rng.uniform(0.6, 1.2))
+        move[:, 2] += rng.uniform(-50, 50, 2)
+        moved = pupils.sort_values("x")[["x", "y"]].to_numpy() @ move[:, :2].T + move[:, 2]
+        corner, top, _ = face_windows(
+            [cv2.warpAffine(image, move, image.shape, borderMode=cv2.BORDER_REPLICATE)]
+        )[0]
+        places.append((moved @ [1, 1j] + 0.5 + 0.5j - corner) / top)
+    errors = abs(np.array(places) - [0.25 + 0.40j, 0.75 + 0.40j])  # in crop widths
+    assert len(places) == 72 and np.median(errors) <= 0.015 and np.percentile(errors, 90) <= 0.03
+
+
+def test_every_real_video_is_cropped(shared):
+    dataset = open_dataset(shared / "data/javased/clips.csv")
+    assert sum(clip.windows is not None for clip in dataset) == 120
+    assert sum("black" in finding.problem for finding in dataset.findings) == 45
