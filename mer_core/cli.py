@@ -1,5 +1,6 @@
 """The `mer` command: arguments only. The work is in `commands`, imported once they have been read."""
 
+import io
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -41,6 +42,8 @@ _training = _together(
 
 
 def _run(command: str, arguments: dict[str, Any]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks a clip name's letters
     try:
         sys.exit(getattr(import_module("mer_core.commands"), command)(**arguments))
     except BrokenPipeError:

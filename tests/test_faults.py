@@ -20,7 +20,7 @@ from trees import (
 )
 
 from mer_core import DualBranch, UserError, open_dataset
-from mer_core.data.entries import parse_units
+from mer_core.data.entries import parse_fps, parse_frame, parse_units
 
 CLIP = "casme2/01/EP03_02"
 
@@ -166,6 +166,30 @@ def test_fear_is_left_out_of_five_class_and_counted(root):
     assert dataset.classes == {"happiness": 2, "repression": 1, "surprise": 1}
     assert "has no class for 1 fear" in problems(dataset, "casme2")
     assert open_dataset(root, "all").classes["fear"] == 1
+
+
+def test_a_mistyped_label_is_not_taken_for_one_that_the_protocol_leaves_out(root):
+    rewrite(root, "Estimated Emotion", "disgust.")
+    with pytest.raises(
+        UserError, match=f"{CLIP}: it has an unknown label 'disgust.': did you mean 'disgust'"
+    ):
+        open_dataset(root)
+
+
+def test_numbers_are_read_in_any_plain_form_and_never_guessed():
+    assert [parse_fps(cell) for cell in ("29,97", "2.997E+01", "29.970", "200 fps", "")] == [
+        29.97,
+        29.97,
+        29.97,
+        200,
+        None,
+    ]
+    assert [parse_frame({"onset": cell}, "onset") for cell in ("41", "4.1E+01", "/")] == [41, 41, None]
+    for cell in ("1,000", "1.234", "inf", "about 3"):
+        with pytest.raises(UserError):
+            parse_fps(cell)
+        with pytest.raises(UserError):
+            parse_frame({"onset": cell}, "onset")
 
 
 def test_a_row_listed_twice_is_refused(root):

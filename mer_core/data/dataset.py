@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from mer_core.data.catalogue import CATALOGUE, Counts
 from mer_core.data.clips import Clip
@@ -18,15 +18,17 @@ class Finding:
     fatal: bool = False
 
     @classmethod
-    def stop(cls, clip: str, problem: object, remedy: str = "") -> "Finding":
-        advice = f'{remedy or "Put it right"}, or leave the clip out with --exclude "{clip}"'
-        return cls(clip, str(problem), "stops every run", advice, fatal=True)
+    def fault(cls, where: str, problem: object, remedy: str) -> "Finding":
+        return cls(where, str(problem), "stops every run", remedy, fatal=True)
+
+    @classmethod
+    def bad_clip(cls, clip: str, problem: object, remedy: str = "Put it right") -> "Finding":
+        return cls.fault(clip, problem, f'{remedy}, or leave the clip out with --exclude "{clip}"')
 
     @classmethod
     def bad_line(cls, sheet: str, line: int, empty: Sequence[str]) -> "Finding":
-        problem = f"it has no {' and no '.join(empty)}"
-        return cls(
-            f"{sheet}, line {line}", problem, "stops every run", "Complete or remove the row", fatal=True
+        return cls.fault(
+            f"{sheet}, line {line}", f"it has no {' and no '.join(empty)}", "Complete or remove the row"
         )
 
     def __str__(self) -> str:
@@ -64,7 +66,7 @@ class Source:
 class Dataset:
     clips: tuple[Clip, ...]
     sources: tuple[Source, ...]
-    findings: tuple[Finding, ...] = field(default=())
+    findings: tuple[Finding, ...] = ()
 
     def __len__(self) -> int:
         return len(self.clips)

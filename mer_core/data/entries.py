@@ -1,5 +1,6 @@
 """From what a sheet claims about a clip to the clip itself, noting each difference."""
 
+import math
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Literal
 from mer_core.data.clips import Box, Clip
 from mer_core.data.dataset import Finding, Source
 from mer_core.data.footage import Footage, open_footage
+from mer_core.data.names import plain
 from mer_core.data.sheets import Row
 from mer_core.errors import UserError
 
@@ -42,20 +44,33 @@ def parse_units(cell: str) -> tuple[int, ...]:
     return tuple(sorted({int(number) for number in re.findall(r"\d+", cell)}))
 
 
+def _number(cell: str) -> float:
+    """With a decimal point or comma; NaN for anything else."""
+    try:
+        return float(plain(cell).replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def _frame_number(cell: str) -> int | None:
+    maybe_thousands = re.fullmatch(r"\d+[.,]\d{3}", cell)
+    return int(_number(cell)) if _number(cell).is_integer() and not maybe_thousands else None
+
+
 def parse_frame(cells: Row, column: str) -> int | None:
     if is_blank(cell := cells.get(column, "")):
         return None
-    if not cell.isdecimal():
-        raise UserError(f"its {column} '{cell}' is not a whole frame number")
-    return int(cell)
+    if (number := _frame_number(cell)) is None:
+        raise UserError(f"its {column} '{cell}' is not a frame number in plain digits")
+    return number
 
 
 def parse_fps(cell: str) -> float | None:
     if is_blank(cell):
         return None
-    number = re.fullmatch(r"(\d+(?:[.,]\d+)?) ?(?:fps|hz)?", cell.lower())
-    if not number or not (fps := float(number[1].replace(",", "."))):
-        raise UserError(f"its fps '{cell}' is not a positive number")
+    fps = _number(re.sub(r"(?i)fps$|hz$", "", cell))
+    if not 0 < fps < math.inf or re.fullmatch(r"\d[.,]\d{3}", cell):  # is 1,000 one or a thousand?
+        raise UserError(f"its fps '{cell}' is not a positive number without a thousands separator")
     return fps
 
 
@@ -94,7 +109,7 @@ def resolve(entry: Entry) -> tuple[Clip, list[Finding]]:
         )
     if not (fps := parse_fps(cells.get("fps", "")) or clip.fps or footage.fps):
         raise UserError("a folder of frames does not tell its frame rate: add an fps column, or give --fps")
-    apex = int(cells["apex"]) if cells.get("apex", "").isdecimal() else None
+    apex = _frame_number(cells.get("apex", ""))
     if apex is None or not footage.numbers[0] < apex <= footage.numbers[-1]:
         if "apex" in cells:
             first, last = footage.numbers[0], footage.numbers[-1]

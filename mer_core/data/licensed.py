@@ -15,7 +15,7 @@ from mer_core.data.names import loose, plain, subject_name
 from mer_core.data.sheets import ANNOTATIONS, Row, read_sheets
 from mer_core.errors import UserError
 
-_COLUMNS = {**ANNOTATIONS, "name": ("filename",)}
+_COLUMNS = {**ANNOTATIONS, "filename": ("filename",)}
 _CLIP_NAMES = {"casme2": r"ep\d\w*", "samm": r"\d+_\d+_\d+", "casme3": r"[a-z]"}
 _SMIC_SLOW_FPS = 25
 
@@ -33,7 +33,7 @@ class CodingSheet:
     def describe(self) -> str:
         """Its name and, for CASME II, its version: three of subject 24's clips were relabelled in 2019."""
         labels = {
-            (loose(row.get("subject", "")), loose(row.get("name", ""))): plain(row.get("label", ""))
+            (loose(row.get("subject", "")), loose(row.get("filename", ""))): plain(row.get("label", ""))
             for row in self.rows.values()
         }
         year = {"sadness": 2014, "surprise": 2019}.get(labels.get(("24", "ep7_1"), ""))
@@ -42,10 +42,10 @@ class CodingSheet:
 
 def read_coding_sheet(path: Path) -> CodingSheet:
     """Recognised by its columns and its clip names, whatever the file is called."""
-    rows = read_sheets(path, _COLUMNS, required=("subject", "name", "onset", "offset", "label"))[0].rows
+    rows = read_sheets(path, _COLUMNS, required=("subject", "filename", "onset", "offset", "label"))[0].rows
     for dataset, pattern in _CLIP_NAMES.items():
         if (
-            sum(bool(re.fullmatch(pattern, plain(row.get("name", "")))) for row in rows.values())
+            sum(bool(re.fullmatch(pattern, plain(row.get("filename", "")))) for row in rows.values())
             > len(rows) / 2
         ):
             return CodingSheet(dataset, path, rows)
@@ -128,26 +128,20 @@ def _join(sheet: CodingSheet, variant: Variant, folders: list[Folder]) -> Listin
         by_name[folder.subject, loose(folder.name)].append(folder)
     entries, findings, listed = [], [], set()
     for line, row in sheet.rows.items():
-        if empty := [column for column in ("subject", "name", "label") if column not in row]:
+        if empty := [column for column in ("subject", "filename", "label") if column not in row]:
             if len(empty) < 3:
                 findings.append(Finding.bad_line(sheet.path.name, line, empty))
             continue
-        subject, name = subject_name(dataset, row["subject"]), row["name"]
+        subject, name = subject_name(dataset, row["subject"]), row["filename"]
         if dataset == "casme3":  # one recording holds several clips
             name = f"{name.lower()}_{row.get('onset', '')}"
-        near = by_name.get((subject, loose(name))) or by_name.get((subject, loose(row["name"])), [])
+        near = by_name.get((subject, loose(name))) or by_name.get((subject, loose(row["filename"])), [])
         near = [folder for folder in near if plain(folder.name) == plain(name)] or near
         listed.update(near)
         clip = Clip(dataset, subject, name, plain(row["label"]), facts.fps, cropped=variant.cropped)
         if len(near) > 1:
             findings.append(
-                Finding(
-                    clip.id,
-                    f"both {near[0].path} and {near[1].path} match its row",
-                    "stops every run",
-                    "Remove one",
-                    fatal=True,
-                )
+                Finding.fault(clip.id, f"both {near[0].path} and {near[1].path} match its row", "Remove one")
             )
         entries.append(Entry(clip, near[0].path if near else None, row, variant.holds))
     unlisted = [folder for folder in folders if folder not in listed and folder.path.name.lower() != "color"]

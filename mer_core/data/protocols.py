@@ -48,6 +48,13 @@ _BUILT_IN = {
 }
 
 
+# All that the sheets hold. Any other label is a slip, and must not quietly cost its clip.
+_SHEET_LABELS = {
+    "casme2": ("disgust", "fear", "happiness", "others", "repression", "sadness", "surprise"),
+    "samm": ("anger", "contempt", "disgust", "fear", "happiness", "other", "sadness", "surprise"),
+}
+
+
 def _find(choice: str, listing: Listing) -> tuple[str, Protocol]:
     if choice.lower().endswith((".yaml", ".yml")):
         protocol = Protocol(**read_yaml(Path(choice)))
@@ -85,6 +92,11 @@ def apply_protocol(listing: Listing, choice: str | None) -> tuple[Listing, tuple
         clip = entry.clip
         if protocol.labels is not None and clip.label not in protocol.labels:
             left_out[clip.label] += 1
+            if name in NAMES and clip.label not in _SHEET_LABELS[clip.dataset]:
+                problem = f"it has an {unknown('label', clip.label, _SHEET_LABELS[clip.dataset])}"
+                findings.append(
+                    Finding.fault(clip.id, problem, "Correct the sheet, or write a protocol file")
+                )
         elif any(names_clip(pattern, clip.dataset, clip.subject, clip.name) for pattern in protocol.exclude):
             findings.append(Finding(clip.id, f"the protocol {name} excludes it", "left out", remedy))
         else:

@@ -157,7 +157,7 @@ def _resolve_all(listing: Listing, reading: Reading) -> Dataset:
             )
             excluded += 1
         elif seen[clip.id] > 1:
-            findings.append(Finding.stop(clip.id, "it is listed twice", "Remove one of its rows"))
+            findings.append(Finding.bad_clip(clip.id, "it is listed twice", "Remove one of its rows"))
         elif clip.precomputed is not None:
             clips.append(clip)
         else:
@@ -166,12 +166,10 @@ def _resolve_all(listing: Listing, reading: Reading) -> Dataset:
                 clips.append(clip)
                 findings += noticed
             except (UserError, OSError) as error:
-                findings.append(Finding.stop(clip.id, error))
+                findings.append(Finding.bad_clip(clip.id, error))
     name = listing.source.name
     if not listing.entries or excluded == len(listing.entries):
-        findings.append(
-            Finding(name, "it has no clips", "stops every run", "Check its rows and the protocol", fatal=True)
-        )
+        findings.append(Finding.fault(name, "it has no clips", "Check its rows and the protocol"))
     if unknown_apex := sum(
         entry.clip.precomputed is None and "apex" not in entry.cells for entry in listing.entries
     ):

@@ -26,7 +26,7 @@ def survey(dataset: Dataset, execution: Execution) -> Dataset:
     clips, prints, findings = [], [], list(dataset.findings)
     for clip, record in zip(dataset, records, strict=True):
         if isinstance(record, str):
-            findings.append(Finding.stop(clip.id, record))
+            findings.append(Finding.bad_clip(clip.id, record))
             continue
         if clip.footage is not None:
             if black := record["decoded"] - len(record["lit"]):
@@ -85,7 +85,7 @@ def _repeated_footage(clips: Sequence[Clip], prints: Sequence[list[str]]) -> lis
                 problem = f"it is the same clip as {clips[other].id}, listed twice"
             else:
                 continue
-            findings.append(Finding.stop(clip.id, problem, "Remove one"))
+            findings.append(Finding.bad_clip(clip.id, problem, "Remove one"))
             break
         else:
             for frame in own:
