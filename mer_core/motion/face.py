@@ -3,12 +3,21 @@
 Points are complex numbers x + iy, so that a shift, turn and zoom is `a * point + b`.
 """
 
+import sys
 import threading
 from functools import lru_cache
+from pathlib import Path
 
 import cv2
 import numpy as np
 
+from mer_core.errors import UserError
+
+_CASCADE_FOLDERS = (  # of the wheel, of conda, and of conda on Windows
+    f"{Path(cv2.__file__).parent}/data",
+    f"{sys.prefix}/share/opencv4/haarcascades",
+    f"{sys.prefix}/Library/etc/haarcascades",
+)
 _TILTS = np.exp(1j * np.radians([0, -15, 15]))  # the cascade itself tolerates about 10°
 _PUPILS_IN_BOX = np.array([0.30 + 0.385j, 0.70 + 0.385j])  # where they usually lie, in box widths
 _PUPILS_IN_EYES = np.array([0.046 - 0.014j, 1.004 - 0.016j])  # along the line between the eye boxes' centres
@@ -19,7 +28,10 @@ _PATCH = 192  # pixels across the face box while looking for eyes
 @lru_cache(maxsize=256)
 def _cascade(name: str, thread: int) -> cv2.CascadeClassifier:
     """One per thread, because a cascade holds the image it is scanning."""
-    return cv2.CascadeClassifier(f"{cv2.data.haarcascades}haarcascade_{name}.xml")  # type: ignore[attr-defined]
+    cascades = (cv2.CascadeClassifier(f"{folder}/haarcascade_{name}.xml") for folder in _CASCADE_FOLDERS)
+    if found := next((cascade for cascade in cascades if not cascade.empty()), None):
+        return found
+    raise UserError("this OpenCV has no face detector: install opencv-python-headless 4.x")
 
 
 def _detect(name: str, image: np.ndarray, votes: int, smallest: int, largest: int) -> list[tuple]:
