@@ -1,5 +1,6 @@
 """Grids of faces, as the face policy has allowed them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -10,16 +11,20 @@ from mer_core.evaluation.progress import is_live
 from mer_core.reporting.faces import Gallery
 from mer_core.reporting.figures import Plot, drawing, wrap
 
+_PAGE_WIDTH, _LABEL_WIDTH = 9.6, 1.1  # inches
+
 
 def plot_gallery(gallery: Gallery, columns: Sequence[str], colours: str = "gray") -> Plot:
     """A row per portrait, under each dataset's title. Images run from 0 to 1."""
-    side = min(1.35, 8.4 / len(columns))
-    heights = [0.6 + side * len(portraits) for portraits in gallery.values()]
+    abreast = 2 if len(gallery) > 1 and len(columns) <= 3 else 1
+    side = min(1.35, (_PAGE_WIDTH / abreast - _LABEL_WIDTH) / len(columns))
+    lines = math.ceil(len(gallery) / abreast)
+    height = 0.6 + side * max(map(len, gallery.values()))
     description = f"{', '.join(columns)}, for each class of {' and '.join(gallery)}"
-    with drawing(description, max(5.5, 1.6 + side * len(columns)), sum(heights)) as plot:
-        panels = plot.figure.subfigures(len(gallery), height_ratios=heights, squeeze=False)[:, 0]
+    with drawing(description, abreast * (_LABEL_WIDTH + side * len(columns)), lines * height) as plot:
+        panels = plot.figure.subfigures(lines, abreast, squeeze=False).ravel()[: len(gallery)]
         for panel, (title, portraits) in zip(panels, gallery.items(), strict=True):
-            panel.suptitle(title, fontweight="bold", fontsize=10)
+            panel.suptitle(wrap(title), fontweight="bold", fontsize=10)
             grid = panel.subplots(len(portraits), len(columns), squeeze=False)
             for axes, name in zip(grid[0], columns, strict=True):
                 axes.set_title(name)
