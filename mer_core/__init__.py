@@ -9,7 +9,9 @@ from typing import Any
 import mer_core.evaluation.fingerprint  # noqa: F401  (notes the sources as they are at import)
 
 _HOMES = {
+    "AuOnly": "methods.au_only",
     "DualBranch": "methods.dual_branch",
+    "Madfn": "methods.madfn",
     "Study": "study",
     "UserError": "errors",
     "accumulation_images": "motion.accumulation",

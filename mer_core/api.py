@@ -38,8 +38,9 @@ def evaluate(
     method: "Method | str", dataset: Dataset, seeds: int | Iterable[int] = 1, **execution: Any
 ) -> "pd.DataFrame":
     """Leave-one-subject-out predictions, a row per clip and seed. `execution` takes workers and device."""
-    from mer_core.evaluation import runner
     from mer_core.evaluation.folds import leave_one_subject_out
+    from mer_core.evaluation.results import predictions
+    from mer_core.evaluation.runner import Run
     from mer_core.methods import method_named
 
     how = Execution(**execution)
@@ -48,5 +49,5 @@ def evaluate(
     folds = leave_one_subject_out(
         method_named(method)() if isinstance(method, str) else method, dataset, chosen, how
     )
-    runner.run(folds, how)
-    return runner.predictions(folds)
+    Run(folds, how).start()
+    return predictions(folds)

@@ -25,7 +25,9 @@ def _together(*decorators: Callable) -> Callable:
 
 _paths = click.argument("data", metavar="PATH...", nargs=-1, required=True, type=_PATH)
 _settings = _together(
-    click.option("--params", metavar="NAME|FILE", help="demo, smoke, quick, paper, or a YAML file."),
+    click.option(
+        "--params", metavar="NAME|FILE", help="demo, smoke, quick, overnight, paper, or a YAML file."
+    ),
     click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Change one setting."),
     click.option("--protocol", metavar="NAME|FILE", help="megc, five-class, all, or a YAML file."),
     click.option("--sheet", "sheets", type=_PATH, multiple=True, help="The coding sheet to use."),
@@ -37,7 +39,7 @@ _settings = _together(
 )
 _training = _together(
     click.option("--device", help="auto, cpu, cuda, cuda:N or mps.  [default: auto]"),
-    click.option("--dry-run", is_flag=True, help="Say what would run, and train nothing."),
+    click.option("--dry-run", is_flag=True, help="Estimate time and disk space, and stop."),
 )
 
 
@@ -86,7 +88,7 @@ def check(**arguments: Any) -> None:
 
 @main.command()
 @_paths
-@click.option("--method", required=True, help="dual-branch")
+@click.option("--method", required=True, help="dual-branch, madfn or au-only.")
 @click.option("--seeds", type=int, help="Repeat with this many seeds.")
 @click.option("--epochs", type=int)
 @click.option("--out", type=_PATH, help="A folder for predictions.csv and metrics.json.")
@@ -112,5 +114,5 @@ def inputs(**arguments: Any) -> None:
 @click.option("--subjects", type=int, default=6, show_default=True)
 @click.option("--seed", type=int, default=0, show_default=True)
 def demo(**arguments: Any) -> None:
-    """Write the synthetic demo, in the layouts of CASME II and SMIC."""
+    """Write the synthetic demo, in the layouts of CASME II, SMIC and SAMM."""
     _run("demo", arguments)

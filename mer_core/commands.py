@@ -10,7 +10,7 @@ from mer_core.api import examine
 from mer_core.data.demo.writer import Demo, write_demo
 from mer_core.data.entries import parse_box
 from mer_core.data.reading import Reading
-from mer_core.errors import UserError
+from mer_core.errors import DryRun, UserError
 from mer_core.params import Params, default_choice, load_params, parse_assignments
 
 
@@ -55,47 +55,46 @@ def check(as_json: bool, contact_sheet: Path | None, **options: Any) -> int:
 
 
 def evaluate(
-    method: str,
-    epochs: int | None,
-    out: Path | None,
-    dry_run: bool,
-    assignments: Sequence[str],
-    **options: Any,
+    method: str, epochs: int | None, out: Path | None, assignments: Sequence[str], **options: Any
 ) -> int:
-    from mer_core.evaluation import runner
-    from mer_core.evaluation.folds import leave_one_subject_out
     from mer_core.evaluation.metrics import METRICS
+    from mer_core.evaluation.results import ORACLE, predictions
+    from mer_core.evaluation.runner import unfinished
     from mer_core.reporting.exports import run_record, write_run
+    from mer_core.study import Study
 
     params = _params(
         "paper", assignments=[*assignments, *([] if epochs is None else [f"epochs={epochs}"])], **options
     )
     chosen = params.method(method)
-    if out and _outside_data(out, params) and not dry_run:
+    params.find_device()
+    if out and _outside_data(out, params) and not params.dry_run:
         out.mkdir(parents=True, exist_ok=True)  # now, not after an hour of training
-    dataset = examine(params.data, params.reading, params).require_sound()
+    study = Study(params, composite=True)
+    (dataset,) = study.datasets
     print(dataset, *(f"  {source.title}: {source}" for source in dataset.sources), sep="\n")
     if dataset.findings:
         print(f"  findings: {len(dataset.findings)}, which `mer check` lists")
-    folds = leave_one_subject_out(chosen, dataset, range(params.seeds), params, keep_weights=True)
-    print(f"{chosen.name}: {len(folds)} folds, {len(runner.unfinished(folds))} to train", flush=True)
-    if dry_run:
+    plans = {each: study.plan(each, dataset) for each in (chosen, chosen.control) if each}
+    print(f"{chosen.name}: {len(plans[chosen])} folds, {len(unfinished(plans[chosen]))} to train", flush=True)
+    try:
+        study.train([fold for folds in plans.values() for fold in folds])
+    except DryRun:
         return 0
-    runner.run(folds, params)
-    results = runner.predictions(folds)
-    record = run_record(results, chosen, dataset)
-    for title, figures in {
-        dataset.title: record,
-        **(record["by_dataset"] if len(record["by_dataset"]) > 1 else {}),
-    }.items():
-        print(f"{title}: " + ", ".join(f"{name} {figures[metric]:.4f}" for metric, name in METRICS.items()))
+    records = {each: run_record(predictions(folds), each, dataset) for each, folds in plans.items()}
+    for each, record in records.items():
+        parts = record["by_dataset"] if len(record["by_dataset"]) > 1 else {}
+        for title, figures in {dataset.title: record, **parts}.items():
+            line = ", ".join(f"{name} {figures[metric]:.4f}" for metric, name in METRICS.items())
+            print(f"{each.name}{ORACLE * each.oracle} on {title}: {line}")
     if out:
-        write_run(results, record, out)
+        control = {"control": records[chosen.control]} if chosen.control else {}
+        write_run(predictions(plans[chosen]), records[chosen] | control, out)
     return 0
 
 
-def report(notebooks: Sequence[str], out: Path | None, dry_run: bool, **options: Any) -> int:
-    from mer_core.reporting.batch import find_notebooks, write_reports
+def report(notebooks: Sequence[str], out: Path | None, **options: Any) -> int:
+    from mer_core.reporting.batch import estimate_reports, find_notebooks, protocols_of, write_reports
     from mer_core.study import Study
 
     params = _params(default_choice(options["data"]), **options)
@@ -103,9 +102,12 @@ def report(notebooks: Sequence[str], out: Path | None, dry_run: bool, **options:
     folder = _outside_data(out or Path("reports", params.name), params)
     params.find_device()
     study = Study(params)
+    for protocol in protocols_of(files):
+        Study(params, protocol=protocol)  # its further clips may have faults of their own
     print(study, flush=True)
-    if dry_run:
-        print(f"Would run into {folder}:", *(file.stem for file in files), sep="\n  ")
+    if params.dry_run:
+        estimate_reports(study, files)
+        print("Folds that notebooks share are counted under each, and trained once.")
         return 0
     folder.mkdir(parents=True, exist_ok=True)
     failures = write_reports(study, files, folder)
@@ -130,5 +132,5 @@ def inputs(method: str, out: Path, **options: Any) -> int:
 
 def demo(folder: Path, **settings: int) -> int:
     write_demo(folder, Demo(**settings))
-    print(f"Wrote synthetic datasets to {folder / 'casme2'} and {folder / 'smic'}")
+    print(f"Wrote synthetic datasets to {folder}: casme2, smic and samm")
     return 0

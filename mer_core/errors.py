@@ -11,6 +11,11 @@ class UserError(ValueError):
         return [str(self)]
 
 
+class DryRun(UserError):
+    def __init__(self) -> None:
+        super().__init__("this is a dry run, which stops before any training")
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """A message for a name that does not exist, with the nearest one that does."""
     choices = {choice.lower(): choice for choice in sorted(known)}

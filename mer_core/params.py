@@ -13,10 +13,23 @@ from mer_core.data.reading import Reading
 from mer_core.errors import UserError, unknown
 from mer_core.evaluation.executor import Execution
 from mer_core.methods import Method, method_named
+from mer_core.methods.au_only import AuOnly
 from mer_core.methods.dual_branch import DualBranch
+from mer_core.methods.madfn import Madfn
 from mer_core.settings import Settings, parse_yaml, read_yaml
 
 _CELL_MARK = "# Parameters"  # papermill's cell starts with exactly this line, and ours with these words
+
+
+OTHERS = "others"  # in pretrain_on: the other licensed datasets among those given
+
+
+class Keep(Settings):
+    """Which weights stay in the store. One fold's ViT-L is 1.3 GB."""
+
+    variants: tuple[str, ...] = ("dual-branch", "madfn")  # the params' own methods, or rows of a table
+    folds: tuple[str, ...] = ()  # by held-out dataset/subject; by default five a dataset, or all if small
+    pretraining: bool = False  # else a pre-trained parent goes once its folds have finished
 
 
 class Params(Execution):
@@ -24,6 +37,11 @@ class Params(Execution):
     data: tuple[Path, ...] = ()  # the demo is used if there are none
     seeds: PositiveInt = 1
     dual_branch: DualBranch = DualBranch()
+    madfn: Madfn = Madfn()
+    au_only: AuOnly = AuOnly()
+    pretrain_on: tuple[str, ...] = ()  # paths or OTHERS; by default each fold's own training subjects
+    keep: Keep = Keep()
+    dry_run: bool = False
     reading: Reading = Reading()
     demo: Demo = Demo()
     show_subjects: tuple[str, ...] = ()  # as dataset/subject
@@ -87,11 +105,11 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 def _places(name: str) -> list[str]:
     if name in Params.model_fields or "." in name:
         return [name]
-    # The demo's `seed` must be named in full: on its own it is far likelier to mean `seeds`.
+    # These must be named in full: on its own, the demo's `seed` is far likelier to mean `seeds`.
     short = [
         (setting, section)
         for section, default in _SECTIONS.items()
-        if section != "demo"
+        if section not in ("demo", "keep")
         for setting, _ in default
     ]
     if places := [f"{section}.{name}" for setting, section in short if setting == name]:

@@ -5,3 +5,16 @@ dual_branch:
   epochs: 20
   halve_after: 14
   batch_size: 8 # 35 training clips would give only three steps an epoch at 16
+madfn:
+  backbone: micro
+  size: 32 # 8 × 8 patches, of which 16 are kept
+  frames_per_clip: 2 # a clip's frames are nearly alike
+  frame_epochs: 12
+  onset_epochs: 8
+  pretraining_rate: 0.003 # from random weights, which want far higher rates than ImageNet's
+  pretraining_batch_size: 16
+  epochs: 15
+  encoder_rate: 0.0002
+  head_rate: 0.01
+keep:
+  pretraining: true # small, and shared between notebooks

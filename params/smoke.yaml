@@ -6,3 +6,12 @@ demo:
 dual_branch:
   size: 32
   epochs: 1
+madfn:
+  backbone: nano
+  size: 16
+  frames_per_clip: 1
+  frame_epochs: 1
+  onset_epochs: 1
+  epochs: 1
+keep:
+  pretraining: true

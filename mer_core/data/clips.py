@@ -80,3 +80,7 @@ class Clip:
     def apex_position(self) -> int:
         """The apex as a position in `frames()`: annotated, or else estimated from the motion."""
         return self.annotated_apex() or estimate_apex(self.frames(FLOW_SIZE))
+
+    def with_apex(self) -> "Clip":
+        """With its apex settled, so that it is estimated only once."""
+        return replace(self, apex=self.require_footage().numbers[self.apex_position()])

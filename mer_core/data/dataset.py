@@ -113,7 +113,9 @@ class Dataset:
     @property
     def reported_as(self) -> str:
         """The catalogue name under which papers report on this dataset, if they do."""
-        return self.sources[0].name if len(self.sources) == 1 and self.sources[0].standard else ""
+        if not all(source.standard for source in self.sources):
+            return ""
+        return self.sources[0].name if len(self.sources) == 1 else "composite"
 
     def faults(self) -> str:
         """Every fatal finding in one message; empty if there is none."""

@@ -35,8 +35,13 @@ class Reading(Settings):
     exclude: tuple[str, ...] = ()
 
 
-def read_datasets(paths: Iterable[str | Path], reading: Reading) -> list[Dataset]:
-    """One Dataset for each found under the paths. Faults of single clips become findings."""
+def read_datasets(
+    paths: Iterable[str | Path], reading: Reading, protocol: str | None = None
+) -> list[Dataset]:
+    """One Dataset for each found under the paths. Faults of single clips become findings.
+
+    `protocol` takes the place of the three classic datasets' default.
+    """
     given = [read_coding_sheet(_existing(path)) for path in reading.sheets]
     listings: list[Listing] = []
     for path in paths:
@@ -50,7 +55,9 @@ def read_datasets(paths: Iterable[str | Path], reading: Reading) -> list[Dataset
     listed = [entry.clip for listing in listings for entry in listing.entries]
     datasets = []
     for whole in listings:
-        listing, exclusions = apply_protocol(whole, reading.protocol)
+        listing, exclusions = apply_protocol(
+            whole, reading.protocol or (protocol if whole.default_protocol == "megc" else None)
+        )
         _check_patterns(exclusions, listed)
         datasets.append(_resolve_all(listing, reading))
     _check_patterns([*reading.exclude, *reading.boxes], listed)

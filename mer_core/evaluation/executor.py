@@ -1,11 +1,13 @@
 """Where work runs: clips on threads, folds in worker processes of one thread each."""
 
+import math
 import os
 import shutil
 import signal
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar
 
@@ -53,8 +55,8 @@ class Execution(Settings):
             raise UserError(f"torch cannot use the device {self.device} here")
         return self.device
 
-    def processors(self) -> int:
-        affordable = int(psutil.virtual_memory().total // _BYTES_PER_WORKER)
+    def processors(self, model_bytes: int = 0) -> int:
+        affordable = int(psutil.virtual_memory().total // (_BYTES_PER_WORKER + model_bytes))
         return self.workers or max(1, min(loky.cpu_count(only_physical_cores=True), affordable))
 
 
@@ -83,9 +85,12 @@ def tick(amount: float) -> None:
 
 
 def map_on_workers(
-    work: Callable[[Item], Result], items: Sequence[Item], workers: int, description: str, total: float
+    work: Callable[[Item], Result], waiting: deque[Item], workers: int, count: int = 1, total: float = 1
 ) -> Iterator[tuple[Item, Result]]:
-    """Yield results as they finish. `work` ticks off `total` in all."""
+    """Yield results as they finish. The caller may add to `waiting` meanwhile, to `count` items in all.
+
+    `work` ticks off `total` between them.
+    """
     queue = _tick_queue()
     pool = loky.get_reusable_executor(
         workers,
@@ -94,17 +99,22 @@ def map_on_workers(
         initializer=_start_worker,
         initargs=(queue, os.getpid()),
     )
-    pending = {pool.submit(work, item): item for item in items}
+    pending: dict[Future, Item] = {}
+    done = 0
     try:
-        with progress_bar(description, total) as bar:
-            while pending:
+        with progress_bar("Training", total) as bar:
+            while pending or waiting:
+                while waiting and len(pending) <= workers:
+                    pending[pool.submit(work, waiting[0])] = waiting[0]
+                    waiting.popleft()
                 finished, _ = wait(pending, timeout=0.5, return_when=FIRST_COMPLETED)
                 for future in sorted(finished, key=lambda future: future.exception() is not None):
                     yield pending[future], future.result()
                     del pending[future]
-                bar.set_postfix_str(f"{len(items) - len(pending)} of {len(items)} folds", refresh=False)
+                    done += 1
+                bar.set_postfix_str(f"{done} of {count} fits", refresh=False)
                 while not queue.empty():
-                    bar.update(queue.get())
+                    bar.update(min(queue.get(), total - bar.n))
     except TerminatedWorkerError:
         raise UserError(
             "a worker was killed, perhaps for lack of memory. "
@@ -124,6 +134,9 @@ def _tick_queue() -> Any:
 def _start_worker(queue: Any, parent: int) -> None:
     global _ticks
     _ticks = queue
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = (
+        math.inf
+    )  # it takes importing torch for a leak, and restarts
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_leave_with, args=(psutil.Process(parent),), daemon=True).start()
 

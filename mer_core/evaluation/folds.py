@@ -1,53 +1,60 @@
 """A Fit is the unit of work. A Fold applies one to clips that it has never seen."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Generic, TypeVar
 
+from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset
 from mer_core.errors import UserError
 from mer_core.evaluation.executor import Execution
 from mer_core.evaluation.fingerprint import class_key, key_of
 from mer_core.evaluation.inputs import Sample, prepare
-from mer_core.methods.base import Method
+from mer_core.methods.base import Method, Pretraining, Stage
 
-PRECISION = "float32"
+AnyStage = TypeVar("AnyStage", bound=Stage, covariant=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    method: Method
-    code: str  # the key of the method's code
+class Fit(Generic[AnyStage]):
+    stage: AnyStage
+    recipe: str  # the key of the stage's settings, code and precision
     training: Sequence[Sample]
     seed: int
+    parent: "Fit[Pretraining] | None" = None
 
     @cached_property
     def classes(self) -> list[str]:
         """Those of the training clips: a class that only the held-out subject has stays unknown."""
-        return sorted({sample.clip.label for sample in self.training})
+        return (
+            sorted({sample.clip.label for sample in self.training}) if isinstance(self.stage, Method) else []
+        )
 
     @cached_property
     def targets(self) -> list[int]:
-        return [self.classes.index(sample.clip.label) for sample in self.training]
+        return [self.classes.index(sample.clip.label) for sample in self.training if self.classes]
 
-    @property
+    @cached_property
     def random_seed(self) -> int:
         """From the seed and the training clips alone, so neither workers nor order of work can matter."""
         return int(
-            key_of(self.seed, self.method.name, [sample.clip.digest for sample in self.training])[:15], 16
+            key_of(self.seed, self.stage.name, [sample.clip.digest for sample in self.training])[:15], 16
         )
 
     @cached_property
+    def flops(self) -> float:
+        return self.stage.flops([sample.inputs for sample in self.training])
+
+    @cached_property
     def key(self) -> str:
-        method = [type(self.method).__qualname__, self.method.model_dump(mode="json"), self.code, PRECISION]
-        return key_of(
-            method, [sample.key for sample in self.training], self.classes, self.targets, self.random_seed
-        )
+        inputs, parent = [sample.key for sample in self.training], self.parent and self.parent.key
+        return key_of(self.recipe, inputs, self.classes, self.targets, self.random_seed, parent)
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    fit: Fit
+    fit: Fit[Method]
     held_out: Sequence[Sample]
     keep_weights: bool = False
 
@@ -56,22 +63,63 @@ class Fold:
         return key_of(self.fit.key, [sample.key for sample in self.held_out])
 
 
+def fit_on(stage: AnyStage, clips: Sequence[Clip], execution: Execution, seed: int = 0) -> Fit[AnyStage]:  # type: ignore[misc]
+    """The fit to all these clips, in order of content: renaming files or sorting a table changes nothing."""
+    samples = sorted(
+        prepare(stage.inputs, clips, execution), key=lambda sample: (sample.clip.digest, sample.key)
+    )
+    mixed = stage.mixed_precision and execution.find_device().startswith("cuda")
+    identity = [type(stage).__qualname__, class_key(type(stage)), stage.outside_key()]
+    return Fit(
+        stage,
+        key_of(identity, stage.model_dump(mode="json"), "bfloat16" if mixed else "float32"),
+        samples,
+        seed,
+    )
+
+
+def shares_people(a: Iterable[Clip], b: Iterable[Clip]) -> bool:
+    """By subject, counting SMIC's cameras as one dataset, or by footage."""
+
+    def marks(clips: Iterable[Clip]) -> set[object]:
+        return {
+            mark for clip in clips for mark in [clip.digest, (clip.dataset.partition("-")[0], clip.subject)]
+        }
+
+    return not marks(a).isdisjoint(marks(b))
+
+
 def leave_one_subject_out(
-    method: Method, dataset: Dataset, seeds: Iterable[int], execution: Execution, keep_weights: bool = False
+    method: Method,
+    dataset: Dataset,
+    seeds: Iterable[int],
+    execution: Execution,
+    keep_weights: Collection[str] = (),
+    pretrain_on: Sequence[Clip] = (),
 ) -> list[Fold]:
-    """One fold per subject and seed. Weights, if kept, are those of the first seed."""
+    """One fold per subject and seed. The first seed's folds of the `keep_weights` subjects keep theirs.
+
+    Pre-training sees each fold's training subjects or, once for all folds, the clips of other people.
+    """
     if len(dataset.require_sound().subjects) < 2 or len(dataset.classes) < 2:
         raise UserError(f"leaving one subject out needs two subjects and two classes, unlike {dataset!r}")
-    # In order of content, so that renaming files or sorting a table changes no number.
-    samples = sorted(
-        prepare(method.inputs, dataset.clips, execution), key=lambda sample: (sample.clip.digest, sample.key)
-    )
-    code = class_key(type(method))
+    if shares_people(pretrain_on, dataset):
+        raise UserError(
+            f"pretrain_on holds subjects of {dataset.title}, which would leak into their own folds"
+        )
+    whole = fit_on(method, dataset.clips, execution)
+    stage = method.pretraining
+    whole_parent = fit_on(stage, pretrain_on or dataset.clips, execution) if stage else None
+
+    def without(person: str, fit: Fit, seed: int, parent: Fit | None = None) -> Fit:
+        others = [sample for sample in fit.training if sample.clip.person != person]
+        return Fit(fit.stage, fit.recipe, others, seed, parent)
+
     return [
         Fold(
-            Fit(method, code, [sample for sample in samples if sample.clip.person != person], seed),
-            [sample for sample in samples if sample.clip.person == person],
-            keep_weights and turn == 0,
+            without(person, whole, seed, without(person, whole_parent, seed) if whole_parent else None),
+            [sample for sample in whole.training if sample.clip.person == person],
+            person in keep_weights and turn == 0,
         )
         for turn, seed in enumerate(seeds)
         for person in dataset.subjects

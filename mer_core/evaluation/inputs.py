@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -22,6 +23,10 @@ class Sample:
     clip: Clip
     inputs: np.ndarray
     key: str  # of the array's content
+
+
+# Variants planned together share their arrays, which for pre-training are gigabytes.
+_LOADED: WeakValueDictionary[object, Sample] = WeakValueDictionary()
 
 
 def map_clips(
@@ -57,12 +62,14 @@ def prepare(inputs: Inputs, clips: Sequence[Clip], execution: Execution) -> list
         key = key_of(
             recipe, clip.digest, len(clip.footage or ()), clip.fps, windows, clip.annotated_apex(), clip.units
         )
+        if in_memory := _LOADED.get(place := (store.store_folder(), key)):
+            return replace(in_memory, clip=clip)
         if (array := store.load_inputs(key)) is None:
             store.save_inputs(key, array := inputs(clip.unlabelled()))
-        return Sample(clip, array, _content_key(array))
+        return _LOADED.setdefault(place, Sample(clip, array, _content_key(array)))
 
     return map_clips(sample, clips, "Preparing inputs", execution)
 
 
 def _content_key(array: np.ndarray) -> str:
-    return key_of(array.shape, array.dtype.str, hashlib.sha256(np.ascontiguousarray(array).data).hexdigest())
+    return key_of(array.shape, str(array.dtype), hashlib.sha256(np.ascontiguousarray(array).data).hexdigest())

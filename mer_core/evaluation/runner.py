@@ -1,38 +1,19 @@
-"""Training the folds that the store lacks, and reading their predictions back."""
+"""Training what the store lacks, each pre-training ahead of the folds that start from it."""
 
+import shutil
 import sys
-import time
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import version
-from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from mer_core.errors import UserError
-from mer_core.evaluation import store
-from mer_core.evaluation.executor import Execution, map_on_workers, tick
-from mer_core.evaluation.fingerprint import code_key
-from mer_core.evaluation.folds import Fold
-from mer_core.methods.base import Method, Predictor, TrainingSet
+from mer_core.evaluation import jobs, store
+from mer_core.evaluation.executor import Execution, map_on_workers
+from mer_core.evaluation.folds import Fit, Fold
+from mer_core.evaluation.jobs import Job
+from mer_core.methods.base import Pretraining
 
-_LIBRARIES = ("mer-core", "torch", "numpy", "numba")
-
-
-@dataclass(frozen=True, eq=False)
-class _Job:
-    """What a worker is sent: arrays, and no label of a held-out clip."""
-
-    method: Method
-    code: str | None
-    inputs: list[np.ndarray]
-    targets: list[int]
-    seed: int
-    held_out: list[np.ndarray]
-    keep_weights: bool
-    device: str
+_LONG_RUN_FLOPS = 3e13  # a few minutes on a laptop
+_TRAINING_COPIES = 6  # of the weights in memory: gradients, Adam's moments, activations and a copy to save
 
 
 def unfinished(folds: Iterable[Fold]) -> list[Fold]:
@@ -40,96 +21,92 @@ def unfinished(folds: Iterable[Fold]) -> list[Fold]:
     lacking: dict[str, Fold] = {}
     for fold in folds:
         if not store.load_record("folds", fold.key) or (
-            fold.keep_weights and not store.load_weights(fold.fit.key)
+            fold.keep_weights and not store.has_weights(fold.fit.key)
         ):
             lacking[fold.key] = fold if fold.keep_weights else lacking.get(fold.key, fold)
     return list(lacking.values())
 
 
-def run(folds: Iterable[Fold], execution: Execution) -> None:
-    """Each fold is stored as it finishes, so a killed run loses only those in flight."""
-    if not (waiting := unfinished(folds)):
-        return
-    device = execution.find_device()
-    jobs = {_job(fold, device): fold for fold in waiting}
-    workers = execution.processors() if device == "cpu" else execution.workers or 1
-    total = sum(len(job.targets) * job.method.rounds for job in jobs)
-    for job, (record, weights) in map_on_workers(_fit_and_predict, list(jobs), workers, "Training", total):
-        fit = jobs[job].fit
-        if weights:
-            store.save_weights(fit.key, weights)
-        about = {"method": fit.method.name, "settings": fit.method.model_dump(mode="json"), "seed": fit.seed}
-        clips = [[sample.clip.origin, sample.clip.subject, sample.clip.name] for sample in jobs[job].held_out]
-        store.save_record("folds", jobs[job].key, {**about, "classes": fit.classes, "clips": clips, **record})
+class Run:
+    """The work that these folds, and these pre-trainings wanted for their own sake, still need."""
 
+    def __init__(
+        self,
+        folds: Iterable[Fold],
+        execution: Execution,
+        keep_parents: bool = False,
+        wanted: Sequence[Fit[Pretraining]] = (),
+    ) -> None:
+        self.folds, self.execution, self.keep_parents = (
+            unfinished(folds),
+            execution,
+            keep_parents or bool(wanted),
+        )
+        parents = {
+            parent.key: parent for parent in [*wanted, *(fold.fit.parent for fold in self.folds)] if parent
+        }
+        self.parents = [parent for key, parent in parents.items() if not store.has_weights(key)]
+        self.fits = [*self.parents, *(fold.fit for fold in self.folds)]
+        self.flops = sum(fit.flops for fit in self.fits)
+        self.device = execution.find_device() if self.fits else "cpu"
+        self.largest = max((fit.stage.weight_bytes for fit in self.fits), default=0)
+        on_cpu = execution.processors(_TRAINING_COPIES * self.largest)
+        self.workers = on_cpu if self.device == "cpu" else execution.workers or 1
 
-def _job(fold: Fold, device: str) -> _Job:
-    fit, home = fold.fit, type(fold.fit.method).__module__
-    code = _code_on_disk(home) if home.startswith("mer_core.") else None
-    training, held_out = ([sample.inputs for sample in samples] for samples in (fit.training, fold.held_out))
-    return _Job(fit.method, code, training, fit.targets, fit.random_seed, held_out, fold.keep_weights, device)
+    def disk_bytes(self) -> int:
+        """At its peak: the kept weights, and the pre-trainings in flight with their checkpoints."""
+        kept = [fold.fit for fold in self.folds if fold.keep_weights] + self.parents * self.keep_parents
+        in_flight = min(len(self.parents), self.workers + 1)
+        return sum(fit.stage.weight_bytes for fit in kept) + 4 * self.largest * in_flight
 
+    def estimate(self) -> str:
+        """The time is scaled from a few real steps of the costliest fold."""
+        text = f"To train: {len(self.folds)} folds" + f" and {len(self.parents)} pre-trainings" * bool(
+            self.parents
+        )
+        if not self.folds:
+            return text
+        costliest = Job.of(max(self.folds, key=lambda fold: fold.fit.flops), self.device)
+        ((_, rate),) = map_on_workers(jobs.probe, deque([costliest]), self.workers)
+        minutes = self.flops / rate / min(self.workers, len(self.fits)) / 60
+        duration = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{max(1, minutes):.0f} min"
+        where = f"{self.workers} at a time on {self.device}"
+        return f"{text}, in about {duration} ({where}), needing {self.disk_bytes() / 1e9:.1f} GB of disk"
 
-_code_on_disk = cache(code_key)  # as this process first found it
-
-
-def _fit_and_predict(job: _Job) -> tuple[dict[str, Any], dict[str, np.ndarray] | None]:
-    if job.code and job.code != _code_on_disk(type(job.method).__module__):
-        raise UserError("mer_core was edited during this run: start it again")
-    if job.device != "cpu":
-        import torch
-
-        torch.backends.cudnn.allow_tf32 = False  # keys promise float32
-    start = time.perf_counter()
-    training = TrainingSet(np.stack(job.inputs), np.array(job.targets), max(job.targets) + 1, job.seed)
-    for predictor in job.method.fit(training, job.device):  # noqa: B007  (the last one is used)
-        tick(len(job.targets))
-    probabilities = predictor(np.stack(job.held_out))
-    if not np.isfinite(probabilities).all():
-        raise UserError("training diverged: lower the learning rate")
-    record = {
-        "probabilities": probabilities.tolist(),
-        "seconds": round(time.perf_counter() - start, 2),
-        "device": job.device,
-        "versions": _versions(),
-    }
-    return record, predictor.weights() if job.keep_weights else None
-
-
-@cache
-def _versions() -> dict[str, str]:
-    return {"python": sys.version.split()[0], **{name: version(name) for name in _LIBRARIES}}
-
-
-def predictions(folds: Sequence[Fold]) -> pd.DataFrame:
-    """The long results of finished folds: a row per clip and seed."""
-    classes = sorted({sample.clip.label for fold in folds for sample in fold.held_out})
-    rows = []
-    for fold in folds:
-        if not (record := store.load_record("folds", fold.key)):
-            raise UserError("a finished fold has vanished from the store: run again")
-        for sample, probabilities in zip(fold.held_out, record["probabilities"], strict=True):
-            clip, by_class = sample.clip, dict(zip(fold.fit.classes, probabilities, strict=True))
-            predicted = max(by_class, key=by_class.__getitem__)
-            rows.append(
-                [
-                    clip.origin,
-                    clip.subject,
-                    clip.name,
-                    fold.fit.seed,
-                    clip.label,
-                    predicted,
-                    *(by_class.get(name, 0.0) for name in classes),
-                ]
+    def start(self) -> None:
+        """Each fit is stored as it finishes, so a killed run loses only those in flight."""
+        if not self.fits:
+            return
+        if (needed := self.disk_bytes()) > (free := shutil.disk_usage(store.store_folder()).free):
+            raise UserError(
+                f"this run needs {needed / 1e9:.1f} GB, and the store's disk has {free / 1e9:.1f}: "
+                "keep fewer folds, or set MER_CACHE"
             )
-    columns = ["dataset", "subject", "clip", "seed", "label", "predicted", *(f"p_{name}" for name in classes)]
-    return pd.DataFrame(rows, columns=columns).sort_values(
-        ["seed", "dataset", "subject", "clip"], ignore_index=True
-    )
+        if self.flops > _LONG_RUN_FLOPS:
+            print(self.estimate(), file=sys.stderr)
+        folds = {Job.of(fold, self.device): fold for fold in self.folds}
+        children: dict[str | None, list[Job]] = defaultdict(list)
+        for job in folds:
+            children[job.parent].append(job)
+        untrained = {parent.key for parent in self.parents}
+        queue = deque(
+            [
+                *(job for job in folds if job.parent not in untrained),
+                *(Job.of(parent, self.device) for parent in self.parents),
+            ]
+        )
+        for job, record in map_on_workers(jobs.work, queue, self.workers, len(self.fits), self.flops):
+            if job not in folds:
+                queue.extendleft(children[job.key])  # ahead of other parents, so that few lie on disk at once
+                continue
+            _save(folds[job], record)
+            children[job.parent].remove(job)
+            if job.parent and not children[job.parent] and not self.keep_parents:
+                store.remove_weights(job.parent)
 
 
-def kept_predictor(fold: Fold) -> Predictor:
-    """The model of a finished fold that kept its weights."""
-    if not (weights := store.load_weights(fold.fit.key)):
-        raise UserError("a finished fold's weights have vanished from the store: run again")
-    return fold.fit.method.restore(weights, len(fold.fit.classes))
+def _save(fold: Fold, record: dict) -> None:
+    fit = fold.fit
+    about = {"method": fit.stage.name, "settings": fit.stage.model_dump(mode="json"), "seed": fit.seed}
+    clips = [[sample.clip.origin, sample.clip.subject, sample.clip.name] for sample in fold.held_out]
+    store.save_record("folds", fold.key, {**about, "classes": fit.classes, "clips": clips, **record})

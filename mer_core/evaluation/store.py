@@ -67,6 +67,19 @@ def load_weights(key: str) -> dict[str, np.ndarray] | None:
     return _load(f"weights/{key}.safetensors", safetensors.numpy.load)
 
 
+def has_weights(key: str) -> bool:
+    """From the header alone, which also states the file's length: weights run to gigabytes."""
+    try:
+        with safetensors.safe_open(store_folder() / "weights" / f"{key}.safetensors", "numpy"):
+            return True
+    except (OSError, safetensors.SafetensorError):
+        return False
+
+
+def remove_weights(key: str) -> None:
+    (store_folder() / "weights" / f"{key}.safetensors").unlink(missing_ok=True)
+
+
 def save_weights(key: str, weights: dict[str, np.ndarray]) -> None:
     write_atomically(store_folder() / "weights" / f"{key}.safetensors", safetensors.numpy.save(weights))
 

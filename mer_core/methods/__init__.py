@@ -1,10 +1,12 @@
 """One file per method: its settings, its inputs, and how it is fitted."""
 
 from mer_core.errors import UserError, unknown
+from mer_core.methods.au_only import AuOnly
 from mer_core.methods.base import Method
 from mer_core.methods.dual_branch import DualBranch
+from mer_core.methods.madfn import Madfn
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (DualBranch,)}
+METHODS: dict[str, type[Method]] = {method.name: method for method in (DualBranch, Madfn, AuOnly)}
 
 
 def method_named(name: str) -> type[Method]:

@@ -1,7 +1,7 @@
 """What every method is: frozen settings, inputs from one clip, a fit, and probabilities."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from mer_core.data.clips import Clip
 from mer_core.settings import Settings
+
+Weights = dict[str, np.ndarray]
 
 
 class Inputs(Settings):
@@ -22,7 +24,14 @@ class Predictor(Protocol):
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """(clips, ...) inputs to (clips, classes) probabilities."""
 
-    def weights(self) -> dict[str, np.ndarray]: ...
+    def weights(self) -> Weights: ...
+
+
+class Snapshot(Protocol):
+    def weights(self) -> Weights: ...
+
+    def checkpoint(self) -> Weights:
+        """All that is needed to go on from here."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +42,14 @@ class TrainingSet:
     targets: np.ndarray  # (clips,) in 0..classes − 1
     classes: int
     seed: int
+    pretrained: Weights | None = None  # of the method's pre-training
 
 
-class Method(Settings):
+class Stage(Settings):
+    """Anything that is fitted to clips."""
+
     name: ClassVar[str]
+    mixed_precision: ClassVar[bool] = False  # on a CUDA device
 
     @property
     @abstractmethod
@@ -44,13 +57,52 @@ class Method(Settings):
 
     @property
     def rounds(self) -> int:
-        """How many predictors `fit` yields."""
+        """How many times `fit` yields."""
         return 1
+
+    @property
+    def weight_bytes(self) -> int:
+        """Roughly, for the estimate of disk space."""
+        return 0
+
+    def flops(self, inputs: Sequence[np.ndarray]) -> float:
+        """Roughly what a whole fit takes, for the estimate of time."""
+        return 1e7 * len(inputs)
+
+    def outside_key(self) -> str:
+        """Names whatever a fit reads besides its settings and inputs, such as downloaded weights."""
+        return ""
+
+
+class Pretraining(Stage):
+    """A label-free parent of fits. Variants whose pre-training is equal share it."""
+
+    @abstractmethod
+    def fit(
+        self, inputs: Sequence[np.ndarray], seed: int, device: str, checkpoint: Weights | None = None
+    ) -> Iterator[Snapshot]:
+        """Yield after each epoch, going on from the checkpoint if there is one."""
+
+
+class Method(Stage):
+    @property
+    def pretraining(self) -> Pretraining | None:
+        return None
+
+    @property
+    def oracle(self) -> bool:
+        """Whether it reads annotated action units, which all but give the label away."""
+        return False
+
+    @property
+    def control(self) -> "Method | None":
+        """What must be shown beside an oracle."""
+        return None
 
     @abstractmethod
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
         """Yield the predictor after each epoch. The last one is evaluated."""
 
     @abstractmethod
-    def restore(self, weights: dict[str, np.ndarray], classes: int) -> Predictor:
+    def restore(self, weights: Weights, classes: int) -> Predictor:
         """The predictor that had these weights."""

@@ -1,13 +1,13 @@
 """The magnification paper's method. The defaults are the published settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from mer_core.methods.accumulation_inputs import AccumulationInputs, AccumulationSettings
-from mer_core.methods.base import Method, TrainingSet
+from mer_core.methods.base import Method, TrainingSet, Weights
 
 if TYPE_CHECKING:  # torch takes seconds to import, and a full store needs none of it
     from mer_core.methods.training import NetworkPredictor
@@ -48,6 +48,13 @@ class DualBranch(AccumulationSettings, Method):
     def rounds(self) -> int:
         return self.epochs
 
+    @property
+    def weight_bytes(self) -> int:
+        return 4 * self.branches * (70_000 + 32 * self.size**2)
+
+    def flops(self, inputs: Sequence[np.ndarray]) -> float:
+        return self.epochs * len(inputs) * self.branches * 31_000 * self.size**2
+
     def network(self, classes: int = 3) -> "DualBranchNetwork":
         from mer_core.models.dual_branch import DualBranchNetwork
 
@@ -59,15 +66,23 @@ class DualBranch(AccumulationSettings, Method):
     def fit(self, training: TrainingSet, device: str) -> Iterator["NetworkPredictor"]:
         import torch
 
-        from mer_core.methods.training import train
+        from mer_core.methods.training import NetworkPredictor, train
 
         torch.manual_seed(training.seed)
         network = self.network(training.classes).to(device)
-        optimiser = torch.optim.Adam(network.parameters(), self.learning_rate, fused=True)
-        schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, [self.halve_after], gamma=0.5)
-        return train(network, training, optimiser, schedule, self.epochs, self.batch_size)
+        inputs, targets = (torch.as_tensor(array).to(device) for array in (training.inputs, training.targets))
 
-    def restore(self, weights: dict[str, np.ndarray], classes: int) -> "NetworkPredictor":
+        def loss(batch: torch.Tensor) -> torch.Tensor:
+            return torch.nn.functional.cross_entropy(network(inputs[batch]), targets[batch])
+
+        optimiser = torch.optim.Adam(network.parameters(), self.learning_rate, fused=True)
+        for _ in train(
+            network, loss, len(targets), optimiser, lambda done: 1 if done < self.halve_after else 0.5,
+            epochs=range(self.epochs), batch_size=self.batch_size, seed=training.seed,
+        ):  # fmt: skip
+            yield NetworkPredictor(network)
+
+    def restore(self, weights: Weights, classes: int) -> "NetworkPredictor":
         from mer_core.methods.training import NetworkPredictor
 
         return NetworkPredictor(self.network(classes)).load(weights)

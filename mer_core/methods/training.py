@@ -1,14 +1,42 @@
 """The one training loop."""
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from mer_core.methods.base import TrainingSet
+from mer_core.methods.base import Weights
+
+Schedule = Callable[[float], float]  # epochs done so far, to a factor on the learning rate
+
+
+def as_weights(tensors: Mapping[str, Tensor]) -> Weights:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+
+
+def as_tensors(weights: Weights, prefix: str = "") -> dict[str, Tensor]:
+    return {
+        name.removeprefix(prefix): torch.tensor(array)
+        for name, array in weights.items()
+        if name.startswith(prefix)
+    }
+
+
+def arguments(inputs: np.ndarray, device: torch.device | str) -> list[Tensor]:
+    """A network's arguments: one per field of a record array, or else the array itself."""
+    fields = [inputs[name] for name in inputs.dtype.names] if inputs.dtype.names else [inputs]
+    return [torch.as_tensor(field.copy() if inputs.dtype.names else field).to(device) for field in fields]
+
+
+def autocast(device: torch.device, mixed_precision: bool) -> torch.autocast:
+    """bfloat16 on a CUDA device if asked for; it needs no loss scaling."""
+    on_gpu = device.type == "cuda"
+    return torch.autocast("cuda" if on_gpu else "cpu", torch.bfloat16, enabled=mixed_precision and on_gpu)
 
 
 @dataclass(frozen=True)
@@ -18,40 +46,62 @@ class NetworkPredictor:
     @torch.no_grad()
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         self.network.eval()
-        batches = torch.as_tensor(inputs).to(next(self.network.parameters()).device).split(32)
-        return torch.cat([self.network(batch).softmax(dim=1) for batch in batches]).cpu().numpy()
+        device = next(self.network.parameters()).device
+        logits = [self.network(*arguments(inputs[at : at + 32], device)) for at in range(0, len(inputs), 32)]
+        return torch.cat(logits).softmax(dim=1).cpu().numpy()
 
-    def weights(self) -> dict[str, np.ndarray]:
-        return {name: tensor.cpu().numpy().copy() for name, tensor in self.network.state_dict().items()}
+    def weights(self) -> Weights:
+        return as_weights(self.network.state_dict())
 
-    def load(self, weights: dict[str, np.ndarray]) -> Self:
-        self.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    def load(self, weights: Weights) -> Self:
+        self.network.load_state_dict(as_tensors(weights))
         self.network.eval()
         return self
 
 
+def adamw(rates: Sequence[tuple[nn.Module, float]]) -> torch.optim.AdamW:
+    """Each parameter gets the rate of the first module that holds it. Only matrices decay."""
+    rate_of = {parameter: rate for module, rate in reversed(rates) for parameter in module.parameters()}
+    groups = defaultdict(list)
+    for parameter, rate in rate_of.items():
+        groups[rate, 0.05 if parameter.ndim > 1 else 0.0].append(parameter)
+    options = [
+        {"params": params, "lr": rate, "weight_decay": decay} for (rate, decay), params in groups.items()
+    ]
+    return torch.optim.AdamW(options, betas=(0.9, 0.95), fused=True)
+
+
+def warm_cosine(epochs: int) -> Schedule:
+    """Up over the first tenth, then down along a cosine."""
+    return lambda done: min(1, 0.01 + 10 * done / epochs) * (1 + math.cos(math.pi * done / epochs)) / 2
+
+
 def train(
     network: nn.Module,
-    training: TrainingSet,
+    loss: Callable[[Tensor], Tensor],
+    samples: int,
     optimiser: torch.optim.Optimizer,
-    schedule: torch.optim.lr_scheduler.LRScheduler,
-    epochs: int,
+    schedule: Schedule,
+    *,
+    epochs: range,
     batch_size: int,
-) -> Iterator[NetworkPredictor]:
-    """Minimise cross-entropy, yielding the network as it stands after each epoch."""
+    seed: int,
+    mixed_precision: bool = False,
+) -> Iterator[int]:
+    """Minimise `loss` of batches of sample numbers, yielding each epoch's number as it ends."""
     device = next(network.parameters()).device
-    inputs, targets = (
-        torch.as_tensor(training.inputs).to(device),
-        torch.as_tensor(training.targets).to(device),
-    )
-    shuffler = torch.Generator().manual_seed(
-        training.seed
-    )  # its own stream, so variants see the same batches
-    for _ in range(epochs):
+    shuffler = torch.Generator().manual_seed(seed)  # its own stream, so that variants see the same batches
+    for epoch in range(epochs.stop):
+        batches = torch.randperm(samples, generator=shuffler).split(batch_size)
+        if epoch not in epochs:
+            continue  # done before a resume
         network.train()
-        for batch in torch.randperm(len(targets), generator=shuffler).to(device).split(batch_size):
+        for step, batch in enumerate(batches):
+            for group in optimiser.param_groups:
+                group["lr"] = group.setdefault("peak_lr", group["lr"]) * schedule(epoch + step / len(batches))
             optimiser.zero_grad()
-            nn.functional.cross_entropy(network(inputs[batch]), targets[batch]).backward()
+            with autocast(device, mixed_precision):
+                value = loss(batch)
+            value.backward()
             optimiser.step()
-        schedule.step()
-        yield NetworkPredictor(network)
+        yield epoch

@@ -1,9 +1,9 @@
 """The frame at which a face has moved farthest from its first one."""
 
-from typing import Any
-
 import cv2
 import numpy as np
+
+from mer_core.motion.flow import flows_from_first
 
 FLOW_SIZE = 96  # pixels across the frames that `estimate_apex` expects
 _CELLS = 24  # across the grid over which flow is averaged
@@ -12,9 +12,7 @@ _EYE_ROWS = (0.29, 0.39)  # of a face crop's height: a blink outruns any micro-e
 
 def estimate_apex(frames: np.ndarray) -> int:
     """The apex's position in (T, H, W) uint8 face crops; never the first frame."""
-    dis: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    dis.setFinestScale(0)
-    fine = (dis.calc(frames[0], frame, None) for frame in frames[1:])
+    fine = flows_from_first(frames)
     flows = np.stack([cv2.resize(flow, (_CELLS, _CELLS), interpolation=cv2.INTER_AREA) for flow in fine])
     flows -= np.median(flows, axis=(1, 2), keepdims=True)  # the head's drift
     rows = (np.arange(_CELLS) + 0.5) / _CELLS

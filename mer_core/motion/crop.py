@@ -13,7 +13,7 @@ from mer_core.errors import UserError
 from mer_core.motion.face import find_faces, resample
 
 CROP_WIDTH, CROP_HEIGHT = 231, 282  # a typical CASME II crop, two pupil distances wide
-_CENTRE_BELOW_PUPILS = 0.42  # in pupil distances, as are the next three
+CENTRE_BELOW_PUPILS = 0.42  # in pupil distances, as are the next three
 _STILL = 0.03  # a head that stays this close to its mean position gets one fixed window
 _SLACK = 0.004  # a moving head drags its window only past this, so its pauses hold still too
 _NEW_KEY_FRAME = 0.1
@@ -52,7 +52,7 @@ def face_windows(frames: Iterable[np.ndarray]) -> np.ndarray:
     left, right = (zoom * (_steady(moves[:, :1] * pupils + moves[:, 1:]) + 0.5 + 0.5j)).T
     span = right - left
     top, side = 2 * span, 2j * span * CROP_HEIGHT / CROP_WIDTH
-    centre = (left + right) / 2 + 1j * span * _CENTRE_BELOW_PUPILS
+    centre = (left + right) / 2 + 1j * span * CENTRE_BELOW_PUPILS
     return np.stack([centre - (top + side) / 2, top, side], axis=1)
 
 

@@ -1,5 +1,6 @@
 """Running notebooks through papermill into a folder of pages."""
 
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from nbclient.exceptions import DeadKernelError
 from traitlets import default
 
 from mer_core.bundled import bundled
-from mer_core.errors import UserError, unknown
+from mer_core.errors import DryRun, UserError, unknown
 from mer_core.evaluation.fingerprint import key_of
 from mer_core.evaluation.store import write_atomically
 from mer_core.reporting import pages
@@ -75,6 +76,25 @@ def write_reports(study: Study, notebooks: Sequence[Path], folder: Path) -> dict
             failures[notebook.stem] = "its kernel died, perhaps for lack of memory"
         contents.add(notebook.stem, title, summary, notebook.stem in failures, study)
     return failures
+
+
+def protocols_of(notebooks: Sequence[Path]) -> set[str]:
+    """Those that the notebooks ask for by name."""
+    cells = [cell for file in notebooks for cell in nbformat.read(file, as_version=4).cells]
+    return {
+        name for cell in cells for name in re.findall(r'from_notebook\(.*protocol="([^"]+)"', cell.source)
+    }
+
+
+def estimate_reports(study: Study, notebooks: Sequence[Path]) -> None:
+    """Run each notebook up to its first training, where it prints its estimate and stops."""
+    for notebook in notebooks:
+        print(notebook.stem, file=sys.stderr)
+        try:
+            _execute(notebook, study)
+        except papermill.PapermillExecutionError as error:
+            if error.ename != DryRun.__name__:
+                raise UserError(f"{notebook.stem} would fail: {error.evalue}") from None
 
 
 def _execute(notebook: Path, study: Study) -> nbformat.NotebookNode:

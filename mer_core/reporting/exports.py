@@ -46,6 +46,7 @@ def run_record(results: pd.DataFrame, method: Method, dataset: Dataset) -> dict[
         "synthetic": dataset.synthetic,
         "incomplete": dataset.incomplete,
         "method": method.name,
+        "oracle": method.oracle,
         "settings": method.model_dump(mode="json"),
     }
 

@@ -1,7 +1,7 @@
 """Whose face a report may show. An accumulation image or an overlay counts as a face."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,7 +49,8 @@ class FacePolicy:
         }
         self._shown = {_identity(person) for person in show} - self._barred
         for dataset, subject in sorted(self._shown):
-            if (dataset, subject) not in people:
+            # A licensed dataset's subjects depend on the protocol, which differs between notebooks.
+            if (dataset, subject) not in people and dataset not in CATALOGUE:
                 raise UserError(
                     f"show_subjects: {unknown('subject', f'{dataset}/{subject}', people.values())}"
                 )
@@ -58,40 +59,70 @@ class FacePolicy:
                     f"the licence of {CATALOGUE[dataset].title} bars some subjects, "
                     "listed in a sheet that came with it: name them in barred_subjects before showing any"
                 )
-        self.shown = sorted(people[identity] for identity in self._shown)
+        self.shown = sorted(people[identity] for identity in self._shown & people.keys())
 
     def may_show(self, clip: Clip) -> bool:
         return clip.generated or _identity(clip.person) in self._shown
 
+    def bars(self, clip: Clip) -> bool:
+        return not clip.generated and _identity(clip.person) in self._barred
+
+    @staticmethod
+    def names(people: Iterable[str], person: str) -> bool:
+        return _identity(person) in map(_identity, people)
+
+    def sitters(self, dataset: Dataset, count: int) -> list[str]:
+        """Subjects to make pictures of: first those who may be shown, then those with the most classes."""
+        by_person = self._by_person(dataset)
+        merit = {
+            person: (self.may_show(clips[0]), len({clip.label for clip in clips}))
+            for person, clips in by_person.items()
+        }
+        return sorted(merit, key=merit.__getitem__, reverse=True)[:count]
+
+    def _by_person(self, clips: Iterable[Clip]) -> dict[str, list[Clip]]:
+        by_person = defaultdict(list)
+        for clip in clips:
+            if not self.bars(clip):
+                by_person[clip.person].append(clip)
+        return by_person
+
     def portray(
         self,
-        dataset: Dataset,
+        clips: Collection[Clip],
         picture: Callable[[Clip], np.ndarray],
         examples: int,
         clips_each: int | None,
         execution: Execution,
+        by_class: bool = True,
     ) -> list[Portrait]:
-        """Per class: clips that may be shown, else an average over enough subjects, else nothing."""
+        """Per class: clips that may be shown, else an average over enough subjects, else nothing.
+
+        Without `by_class` an average is taken over all classes, for when there are few subjects.
+        """
+        groups = {
+            label: [clip for clip in clips if clip.label == label]
+            for label in sorted({clip.label for clip in clips})
+        }
+        if not by_class and not any(map(self.may_show, clips)):
+            groups = {"all classes": list(clips)}
         portraits = []
-        for turn, label in enumerate(dataset.classes):
-            by_person = defaultdict(list)
-            for clip in dataset:
-                if clip.label == label and (clip.generated or _identity(clip.person) not in self._barred):
-                    by_person[clip.person].append(clip)
-            if visible := [clips[0] for clips in by_person.values() if self.may_show(clips[0])]:
+        for turn, (label, group) in enumerate(groups.items()):
+            by_person = self._by_person(group).values()
+            if visible := [own[0] for own in by_person if self.may_show(own[0])]:
                 for at in range(min(examples, len(visible))):
                     clip = visible[(turn * examples + at) % len(visible)]  # other faces for each class
-                    credit = (
-                        CATALOGUE[clip.dataset].credit
-                        if clip.dataset in CATALOGUE and not clip.generated
-                        else ""
+                    credit = CATALOGUE[clip.dataset].credit if clip.dataset in CATALOGUE else ""
+                    portraits.append(
+                        Portrait(
+                            label, f"subject {clip.subject}", picture(clip), "" if clip.generated else credit
+                        )
                     )
-                    portraits.append(Portrait(label, f"subject {clip.subject}", picture(clip), credit))
             elif len(by_person) >= FEWEST_IN_AVERAGE:
                 # Each subject weighs the same, or one with many clips would show through.
                 means = [
-                    np.mean(map_clips(picture, clips[:clips_each], "Drawing", execution), axis=0)
-                    for clips in by_person.values()
+                    np.mean(map_clips(picture, own[:clips_each], "Drawing", execution), axis=0)
+                    for own in by_person
                 ]
                 portraits.append(Portrait(label, f"mean of {len(means)} subjects", np.mean(means, axis=0)))
             else:

@@ -60,15 +60,23 @@ def _changed(gallery: Gallery, change: Callable[[np.ndarray], np.ndarray]) -> Ga
     }
 
 
-def plot_heatmaps(gallery: Gallery, columns: Sequence[str]) -> Plot:
-    """For pictures that are a face followed by heatmaps: the face, then each heatmap laid over it."""
+def plot_overlays(gallery: Gallery, masks: Sequence[str] = (), heatmaps: Sequence[str] = ()) -> Plot:
+    """For pictures that are a face followed by masks and then heatmaps: the face, and each laid over it.
+
+    They are laid over only now, after any averaging: a patch that one subject's mask alone keeps would
+    otherwise show that subject.
+    """
 
     def overlay(images: np.ndarray) -> np.ndarray:
         face = images[0, :, :, None].repeat(3, axis=2)
-        heat = [mpl.colormaps["inferno"](image / max(image.max(), 1e-9))[..., :3] for image in images[1:]]
-        return np.stack([face, *(0.45 * face + 0.55 * colour for colour in heat)]).clip(0, 1)
+        masked = [face * (0.15 + 0.85 * mask[..., None]) for mask in images[1 : 1 + len(masks)]]
+        heat = [
+            mpl.colormaps["inferno"](image / max(image.max(), 1e-9))[..., :3]
+            for image in images[1 + len(masks) :]
+        ]
+        return np.stack([face, *masked, *(0.45 * face + 0.55 * colour for colour in heat)]).clip(0, 1)
 
-    return plot_gallery(_changed(gallery, overlay), ["face", *columns])
+    return plot_gallery(_changed(gallery, overlay), ["face", *masks, *heatmaps])
 
 
 def alpha_slider(

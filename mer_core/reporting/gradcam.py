@@ -1,7 +1,7 @@
 """Grad-CAM of each held-out clip, through the model of the fold that held it out."""
 
-from collections.abc import Iterable
-from typing import cast
+from collections.abc import Iterable, Iterator
+from typing import Any, cast
 
 import cv2
 import numpy as np
@@ -10,33 +10,107 @@ from pytorch_grad_cam import GradCAM
 
 from mer_core.data.clips import Clip
 from mer_core.evaluation.folds import Fold
-from mer_core.evaluation.runner import kept_predictor
-from mer_core.methods.training import NetworkPredictor
-from mer_core.models.dual_branch import Branch
-from mer_core.reporting.pictures import Picture
+from mer_core.evaluation.results import kept_predictor
+from mer_core.methods.training import NetworkPredictor, arguments
+from mer_core.models.madfn import MadfnNetwork
+from mer_core.models.masks import FixedMask
 
 _SIZE = 112
+_BATCH = 8
+
+Pictures = dict[Clip, np.ndarray]  # a grey face, then maps over it: (1 + maps, H, W) in 0..1
 
 
-def branch_heatmaps(network: torch.nn.Module, inputs: np.ndarray) -> np.ndarray:
-    """(clips, branches, H, W) in 0..1, for each clip's predicted class, at each branch's last feature map."""
-    maps = []
-    for branch in (module for module in network.modules() if isinstance(module, Branch)):
-        with GradCAM(network, [branch.attention]) as cam:
-            maps.append(cam(torch.as_tensor(inputs), targets=None))
-    return np.stack(maps, axis=1)
-
-
-def grad_cam(folds: Iterable[Fold]) -> Picture:
-    """A clip's first frame, followed by one heatmap per branch."""
-    heatmaps: dict[Clip, np.ndarray] = {}
+def _held_out(folds: Iterable[Fold]) -> Iterator[tuple[Any, list[Clip], list[torch.Tensor]]]:
+    """Each fold's network, with batches of the clips that it never saw and their inputs."""
     for fold in folds:
         network = cast(NetworkPredictor, kept_predictor(fold)).network
-        maps = branch_heatmaps(network, np.stack([sample.inputs for sample in fold.held_out]))
-        heatmaps.update(zip((sample.clip for sample in fold.held_out), maps, strict=True))
+        for start in range(0, len(fold.held_out), _BATCH):
+            samples = fold.held_out[start : start + _BATCH]
+            yield (
+                network,
+                [sample.clip for sample in samples],
+                arguments(np.stack([sample.inputs for sample in samples]), "cpu"),
+            )
 
-    def picture(clip: Clip) -> np.ndarray:
+
+def _over_faces(clips: list[Clip], *maps: np.ndarray) -> Pictures:
+    pictures = {}
+    for clip, *planes in zip(clips, *maps, strict=True):
         face = cv2.resize(next(clip.crops()), (_SIZE, _SIZE), interpolation=cv2.INTER_AREA) / 255
-        return np.stack([face, *(cv2.resize(heat, (_SIZE, _SIZE)) for heat in heatmaps[clip])])
+        pictures[clip] = np.stack([face, *(cv2.resize(plane, (_SIZE, _SIZE)) for plane in planes)])
+    return pictures
 
-    return picture
+
+def grad_cam(folds: Iterable[Fold]) -> Pictures:
+    """Of the dual-branch network: the predicted class's heatmap at each branch's last feature map."""
+    pictures: Pictures = {}
+    for network, clips, (inputs,) in _held_out(folds):
+        maps = []
+        for branch in network.branches:
+            with GradCAM(network, [branch.attention]) as cam:
+                maps.append(cam(inputs, targets=None))
+        pictures |= _over_faces(clips, *maps)
+    return pictures
+
+
+def kept_pixels(kept: torch.Tensor, side: int, size: int = _SIZE) -> np.ndarray:
+    """(N, kept) patch numbers to (N, size, size): 1 inside a kept patch."""
+    grid = torch.zeros(len(kept), side * side).scatter(1, kept, 1).view(-1, 1, side, side)
+    return torch.nn.functional.interpolate(grid, size, mode="nearest-exact")[:, 0].numpy()
+
+
+class _ImagesOnly(torch.nn.Module):
+    """grad-cam passes one tensor, so the units and the mask are fixed beforehand."""
+
+    def __init__(self, network: MadfnNetwork, units: torch.Tensor, kept: torch.Tensor) -> None:
+        super().__init__()
+        self.network, self.units, self.kept = network, units, kept
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.network(images, self.units, self.kept)
+
+
+def token_heatmaps(
+    network: MadfnNetwork, images: torch.Tensor, units: torch.Tensor, kept: torch.Tensor
+) -> np.ndarray:
+    """(N, size, size), at the input of the last block's attention. Dropped patches stay dark."""
+    side = network.encoder.side
+
+    def on_grid(tokens: torch.Tensor) -> torch.Tensor:  # grad-cam expects a full grid
+        patches = tokens[:, -kept.shape[1] :]
+        grid = patches.new_zeros(len(kept), side * side, patches.shape[2])
+        return grid.scatter(1, kept[..., None].expand_as(patches), patches).mT.unflatten(2, (side, side))
+
+    with GradCAM(_ImagesOnly(network, units, kept), [network.encoder.vit.blocks[-1].norm1], on_grid) as cam:
+        return cam(images.float(), targets=None)
+
+
+@torch.no_grad()
+def _own_mask(network: MadfnNetwork, images: torch.Tensor) -> torch.Tensor:
+    return network.encoder(images)[1]
+
+
+def masks_and_grad_cam(folds: Iterable[Fold]) -> Pictures:
+    """Of MADFN: its mask, Grad-CAM under that mask, and Grad-CAM with every patch let in."""
+    pictures: Pictures = {}
+    for network, clips, (images, units) in _held_out(folds):
+        side, kept = network.encoder.side, _own_mask(network, images)
+        heat = [
+            token_heatmaps(network, images, units, seen)
+            for seen in (kept, torch.arange(side**2).repeat(len(clips), 1))
+        ]
+        pictures |= _over_faces(clips, kept_pixels(kept, side), *heat)
+    return pictures
+
+
+def mask_strategies(folds: Iterable[Fold]) -> Pictures:
+    """The patches that the block, grid and random masks keep, then those that the fold's own mask does."""
+    pictures: Pictures = {}
+    for network, clips, (images, _) in _held_out(folds):
+        side = network.encoder.side
+        fixed = [FixedMask(name, side).eval()(images, images)[0] for name in ("block", "grid", "random")]
+        pictures |= _over_faces(
+            clips, *(kept_pixels(kept, side) for kept in [*fixed, _own_mask(network, images)])
+        )
+    return pictures

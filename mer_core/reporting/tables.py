@@ -10,6 +10,7 @@ from mer_core.data.catalogue import CATALOGUE
 from mer_core.data.clips import SYNTHETIC
 from mer_core.data.dataset import Dataset
 from mer_core.evaluation.metrics import METRICS, scores
+from mer_core.evaluation.results import ORACLE
 from mer_core.reporting.reported import Reported
 from mer_core.reporting.templating import render
 
@@ -38,27 +39,40 @@ def percent_scores(results: pd.DataFrame) -> pd.DataFrame:
     return 100 * pd.DataFrame.from_dict(by_variant, orient="index").rename(columns=METRICS)
 
 
+def by_source(results: pd.DataFrame) -> pd.DataFrame:
+    """A composite's results, followed by the same rows under each dataset that they came from."""
+    parts = results[results["reported_as"] == "composite"]
+    names = parts["dataset"].str.removesuffix(SYNTHETIC)
+    titles = names.map(lambda name: CATALOGUE[name].title) + " clips of: " + parts["run_on"]
+    return pd.concat([results, parts.assign(reported_as=names, run_on=titles)])
+
+
 def score_table(results: pd.DataFrame, reported: Reported | None = None) -> Tables:
     """A table per dataset. One that no paper reports on stands beside all reported datasets."""
     frames = {}
     for (title, reported_as), rows in results.groupby(["run_on", "reported_as"], sort=False):
+        measured = "Measured" + ", synthetic" * bool(rows["dataset"].str.endswith(SYNTHETIC).any())
+        table = percent_scores(rows)
+        oracles = table.index.str.endswith(ORACLE)
         blocks = {
-            "Measured, synthetic"
-            if rows["dataset"].str.endswith(SYNTHETIC).any()
-            else "Measured": percent_scores(rows)
+            measured: table[~oracles],
+            f"{measured}, annotated units{ORACLE}": table[oracles].rename(
+                lambda name: name.removesuffix(ORACLE)
+            ),
         }
         for name, figures in (reported or {}).items():
             if name == reported_as or reported_as not in (reported or {}):
                 block = pd.DataFrame.from_dict(
                     figures, orient="index", columns=list(METRICS.values()), dtype=float
                 )
-                blocks[f"Reported on {CATALOGUE[name].title}"] = block
+                where = CATALOGUE[name].title if name in CATALOGUE else "the composite"
+                blocks[f"Reported on {where}"] = block.dropna(axis=1, how="all")
         seeds = rows["seed"].nunique()
         clips = len(rows) // seeds // rows["variant"].nunique()
         caption = f"{title}: percent, pooled over {clips} held-out clips" + f", mean of {seeds} seeds" * (
             seeds > 1
         )
-        frames[caption] = pd.concat(blocks, axis=1)
+        frames[caption] = pd.concat({name: block for name, block in blocks.items() if len(block)}, axis=1)
     return Tables(frames)
 
 

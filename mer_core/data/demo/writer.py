@@ -1,4 +1,4 @@
-"""Writing the demo in the layouts of CASME II and SMIC, for the real readers to read."""
+"""Writing the demo in the layouts of CASME II, SMIC and SAMM, for the real readers to read."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,9 +22,11 @@ _UNITS = {
     "happiness": [(12,), (6, 12), (12, 14)],
     "surprise": [(1, 2), (2,), (1, 2, 5)],
     "repression": [(15, 17), (14, 17), (17,)],
+    "others": [(7,), (6,), (4, 14)],
 }
-_EMOTIONS = ("disgust", "happiness", "surprise", "repression", "happiness", "surprise", "disgust")
+_EMOTIONS = ("disgust", "happiness", "surprise", "repression", "happiness", "surprise", "disgust", "others")
 _SMIC_CLASSES = {"happiness": ("positive", "po"), "surprise": ("surprise", "sur")}
+_SAMM_LABELS = {"disgust": "Anger", "repression": "Contempt", "others": "Other"}
 _SHEET_HEADER = (
     "Subject",
     "Filename",
@@ -40,7 +42,7 @@ _SHEET_HEADER = (
 
 class Demo(Settings):
     subjects: int = Field(default=6, ge=2, le=99)  # in each dataset
-    clips: int = Field(default=7, ge=3, le=99)  # of each subject
+    clips: int = Field(default=8, ge=3, le=99)  # of each subject
     seed: int = Field(default=0, ge=0)
 
 
@@ -53,16 +55,23 @@ class _Take:
     apex: int
     frames: np.ndarray
 
+    @property
+    def onset(self) -> int:
+        return 15 * self.number
+
 
 def write_demo(folder: Path, demo: Demo) -> None:
-    """Write `casme2` and `smic` into a new or empty folder."""
+    """Write `casme2`, `smic` and `samm` into a new or empty folder."""
     if folder.exists() and any(folder.iterdir()):
         raise UserError(f"{folder} is not empty: give a new folder")
     _write_casme2(folder / "casme2", demo)
     _write_smic(folder / "smic", demo)
+    _write_samm(folder / "samm", demo)
 
 
-def _takes(demo: Demo, dataset: int, lengths: tuple[int, int], size: tuple[int, int]) -> Iterator[_Take]:
+def _takes(
+    demo: Demo, dataset: int, lengths: tuple[int, int], size: tuple[int, int], view: float = 2
+) -> Iterator[_Take]:
     for subject in range(1, demo.subjects + 1):
         rng = np.random.default_rng([demo.seed, dataset, subject])
         face = draw_face(rng)
@@ -71,7 +80,9 @@ def _takes(demo: Demo, dataset: int, lengths: tuple[int, int], size: tuple[int, 
             units = _UNITS[emotion][rng.integers(len(_UNITS[emotion]))]
             length = int(rng.integers(*lengths))
             apex = int(length * rng.uniform(0.35, 0.65))
-            yield _Take(subject, number, emotion, units, apex, film(face, units, length, apex, size, rng))
+            yield _Take(
+                subject, number, emotion, units, apex, film(face, units, length, apex, size, rng, view)
+            )
 
 
 def _save(folder: Path, name: str, first: int, frames: np.ndarray) -> str:
@@ -81,25 +92,50 @@ def _save(folder: Path, name: str, first: int, frames: np.ndarray) -> str:
     return open_footage(folder).digest()
 
 
+def _sheet_row(take: _Take, subject: str, name: str, label: str) -> list[object]:
+    frames = (take.onset, take.onset + take.apex, take.onset + len(take.frames) - 1)
+    return [subject, name, None, *frames, None, "+".join(map(str, take.units)), label]
+
+
+def _write_sheet(file: Path, rows: list[list[object]]) -> None:
+    book = openpyxl.Workbook()
+    for row in [_SHEET_HEADER, *rows]:
+        book.worksheets[0].append(row)
+    book.save(file)
+
+
 def _write_casme2(folder: Path, demo: Demo) -> None:
-    book, digests = openpyxl.Workbook(), []
-    sheet = book.worksheets[0]
-    sheet.append(_SHEET_HEADER)
+    rows, digests = [], []
     for take in _takes(demo, 0, lengths=(32, 56), size=(116, 141)):
-        subject, name, onset = f"{take.subject:02}", f"EP{take.number:02}_01", 15 * take.number
+        subject, name = f"{take.subject:02}", f"EP{take.number:02}_01"
         digests.append(
-            _save(folder / "Cropped" / f"sub{subject}" / name, "reg_img{}.jpg", onset, take.frames)
+            _save(folder / f"Cropped/sub{subject}/{name}", "reg_img{}.jpg", take.onset, take.frames)
         )
-        frames = (onset, onset + take.apex, onset + len(take.frames) - 1)
-        sheet.append([subject, name, None, *frames, None, "+".join(map(str, take.units)), take.emotion])
-    book.save(folder / "CASME2-coding-demo.xlsx")
+        rows.append(_sheet_row(take, subject, name, take.emotion))
+    _write_sheet(folder / "CASME2-coding-demo.xlsx", rows)
     write_manifest(folder, digests)
 
 
 def _write_smic(folder: Path, demo: Demo) -> None:
     digests = []
     for take in _takes(demo, 1, lengths=(18, 32), size=(92, 112)):
-        label, short = _SMIC_CLASSES.get(take.emotion, ("negative", "ne"))
-        place = f"SMIC_all_cropped/HS/s{take.subject}/micro/{label}/s{take.subject}_{short}_{take.number:02}"
-        digests.append(_save(folder / place, "reg_image{}.bmp", 100_000 * take.number, take.frames))
+        if take.emotion != "others":  # SMIC has no such class
+            label, short = _SMIC_CLASSES.get(take.emotion, ("negative", "ne"))
+            place = (
+                f"SMIC_all_cropped/HS/s{take.subject}/micro/{label}/s{take.subject}_{short}_{take.number:02}"
+            )
+            digests.append(_save(folder / place, "reg_image{}.bmp", 100_000 * take.number, take.frames))
+    write_manifest(folder, digests)
+
+
+def _write_samm(folder: Path, demo: Demo) -> None:
+    """Grey and uncropped, as SAMM is."""
+    rows, digests = [], []
+    for take in _takes(demo, 2, lengths=(24, 40), size=(168, 184), view=3.4):
+        subject, name = f"{take.subject:03}", f"{take.subject:03}_{take.number}_1"
+        digests.append(
+            _save(folder / f"SAMM/{subject}/{name}", subject + "_{:05}.jpg", take.onset, take.frames[..., 1])
+        )
+        rows.append(_sheet_row(take, subject, name, _SAMM_LABELS.get(take.emotion, take.emotion.title())))
+    _write_sheet(folder / "SAMM-codes-demo.xlsx", rows)
     write_manifest(folder, digests)

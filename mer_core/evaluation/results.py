@@ -1,0 +1,50 @@
+"""Reading finished fits back from the store."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from mer_core.errors import UserError
+from mer_core.evaluation import store
+from mer_core.evaluation.folds import Fit, Fold
+from mer_core.methods.base import Predictor, Weights
+
+ORACLE = " (oracle)"  # follows the name of a variant that reads annotated action units
+
+
+def predictions(folds: Sequence[Fold]) -> pd.DataFrame:
+    """The long results of finished folds: a row per clip and seed."""
+    classes = sorted({sample.clip.label for fold in folds for sample in fold.held_out})
+    rows = []
+    for fold in folds:
+        if not (record := store.load_record("folds", fold.key)):
+            raise UserError("a finished fold has vanished from the store: run again")
+        for sample, probabilities in zip(fold.held_out, record["probabilities"], strict=True):
+            clip, by_class = sample.clip, dict(zip(fold.fit.classes, probabilities, strict=True))
+            predicted = max(by_class, key=by_class.__getitem__)
+            rows.append(
+                [
+                    clip.origin,
+                    clip.subject,
+                    clip.name,
+                    fold.fit.seed,
+                    clip.label,
+                    predicted,
+                    *(by_class.get(name, 0.0) for name in classes),
+                ]
+            )
+    columns = ["dataset", "subject", "clip", "seed", "label", "predicted", *(f"p_{name}" for name in classes)]
+    return pd.DataFrame(rows, columns=columns).sort_values(
+        ["seed", "dataset", "subject", "clip"], ignore_index=True
+    )
+
+
+def kept_weights(fit: Fit) -> Weights:
+    if not (weights := store.load_weights(fit.key)):
+        raise UserError("a finished fit's weights have vanished from the store: run again")
+    return weights
+
+
+def kept_predictor(fold: Fold) -> Predictor:
+    """The model of a finished fold that kept its weights."""
+    return fold.fit.stage.restore(kept_weights(fold.fit), len(fold.fit.classes))

@@ -1,0 +1,73 @@
+"""MADFN's pre-training: rebuild every frame from a quarter of its patches, then the onset from the apex."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from mer_core.data.clips import Clip
+from mer_core.methods.backbones import ImagePath
+from mer_core.methods.base import Inputs, Pretraining, Snapshot, Weights
+
+if TYPE_CHECKING:
+    from mer_core.models.autoencoder import MaskedAutoencoder
+
+
+class FrameInputs(Inputs):
+    size: int
+    count: int | None
+
+    def __call__(self, clip: Clip) -> np.ndarray:
+        """(1 + frames, 3, size, size) uint8: the apex, then frames evenly from the onset on."""
+        frames = clip.frames(self.size, colour=True)
+        spread = (
+            np.linspace(0, len(frames) - 1, min(len(frames), self.count or len(frames))).round().astype(int)
+        )
+        return frames[[clip.apex_position(), *spread]].transpose(0, 3, 1, 2).copy()
+
+
+class ReconstructionSettings(ImagePath):
+    frames_per_clip: PositiveInt | None = None  # in the first stage; all of them by default
+    frame_epochs: NonNegativeInt = 5
+    onset_epochs: NonNegativeInt = 50
+    pretraining_rate: PositiveFloat = 1e-4
+    pretraining_batch_size: PositiveInt = 32
+
+
+class Reconstruction(ReconstructionSettings, Pretraining):
+    name: ClassVar[str] = "reconstruction"
+
+    @property
+    def inputs(self) -> FrameInputs:
+        return FrameInputs(size=self.size, count=self.frames_per_clip)
+
+    @property
+    def rounds(self) -> int:
+        return self.frame_epochs + self.onset_epochs
+
+    @property
+    def _decoder(self) -> tuple[int, int]:
+        """Width and depth: light beside a large encoder."""
+        return min(256, self.vit.width), min(4, self.vit.depth)
+
+    @property
+    def weight_bytes(self) -> int:
+        return 4 * self.vit.parameters
+
+    def flops(self, inputs: Sequence[np.ndarray]) -> float:
+        width, depth = self._decoder
+        images = self.frame_epochs * sum(len(clip) - 1 for clip in inputs) + self.onset_epochs * len(inputs)
+        return images * (self.encoder_flops + 6 * 12 * depth * width**2 * self.patches)
+
+    def network(self, load_imagenet: bool = False) -> "MaskedAutoencoder":
+        from mer_core.models.autoencoder import MaskedAutoencoder
+
+        return MaskedAutoencoder(self.encoder(load_imagenet), *self._decoder)
+
+    def fit(
+        self, inputs: Sequence[np.ndarray], seed: int, device: str, checkpoint: Weights | None = None
+    ) -> Iterator[Snapshot]:
+        from mer_core.methods.reconstruction_training import pretrain
+
+        return pretrain(self, inputs, seed, device, checkpoint)
