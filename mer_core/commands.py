@@ -11,11 +11,17 @@ from mer_core.data.demo.writer import Demo, write_demo
 from mer_core.data.entries import parse_box
 from mer_core.data.reading import Reading
 from mer_core.errors import DryRun, UserError
+from mer_core.methods import method_named
 from mer_core.params import Params, default_choice, load_params, parse_assignments
 
 
 def _params(
-    default: str, params: str | None, assignments: Sequence[str], boxes: Sequence[str], **options: Any
+    default: str,
+    params: str | None,
+    assignments: Sequence[str],
+    boxes: Sequence[str],
+    method: str | None = None,
+    **options: Any,
 ) -> Params:
     """Named options go over `--set`, and `--set` over the params file."""
     if malformed := [text for text in boxes if "=" not in text]:
@@ -27,7 +33,12 @@ def _params(
         if value is not None and value is not False and value not in ((), {})
     }
     reading = {name: given.pop(name) for name in Reading.model_fields if name in given}
-    return load_params(params or default, parse_assignments(assignments), given, {"reading": reading})
+    return load_params(
+        params or default,
+        parse_assignments(assignments, method and method_named(method).name),
+        given,
+        {"reading": reading},
+    )
 
 
 def _outside_data(out: Path, params: Params) -> Path:
@@ -64,7 +75,10 @@ def evaluate(
     from mer_core.study import Study
 
     params = _params(
-        "paper", assignments=[*assignments, *([] if epochs is None else [f"epochs={epochs}"])], **options
+        "paper",
+        method=method,
+        assignments=[*assignments, *([] if epochs is None else [f"epochs={epochs}"])],
+        **options,
     )
     chosen = params.method(method)
     params.find_device()
@@ -120,7 +134,7 @@ def report(notebooks: Sequence[str], out: Path | None, **options: Any) -> int:
 def inputs(method: str, out: Path, **options: Any) -> int:
     from mer_core.reporting.exports import write_inputs
 
-    params = _params("paper", **options)
+    params = _params("paper", method=method, **options)
     chosen = params.method(method)
     if _outside_data(out, params).exists() and any(out.iterdir()):
         raise UserError(f"{out} is not empty: give a new folder")

@@ -89,32 +89,31 @@ def _merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, An
     return merged
 
 
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`--set` texts as nested values. A section's setting may go without its section: epochs=5."""
+def parse_assignments(assignments: Iterable[str], method: str | None = None) -> dict[str, Any]:
+    """`--set` texts as nested values. A bare epochs=5 is meant for `method`, or else for all that have it."""
     values: dict[str, Any] = {}
     for assignment in assignments:
         name, _, text = (part.strip() for part in assignment.partition("="))
         if not name or not text:
             raise UserError(f"--set needs KEY=VALUE, not '{assignment}'")
         value = parse_yaml(text, f"--set {name}")
-        for section, dot, rest in (place.partition(".") for place in _places(name.replace("-", "_"))):
+        for section, dot, rest in (place.partition(".") for place in _places(name.replace("-", "_"), method)):
             values = _merge(values, {section: {rest: value} if dot else value})
     return values
 
 
-def _places(name: str) -> list[str]:
+def _places(name: str, method: str | None) -> list[str]:
     if name in Params.model_fields or "." in name:
         return [name]
-    # These must be named in full: on its own, the demo's `seed` is far likelier to mean `seeds`.
-    short = [
-        (setting, section)
+    # The demo's settings are always named in full: on its own, `seed` is far likelier to mean `seeds`.
+    sections = {
+        section: dict(default)
         for section, default in _SECTIONS.items()
-        if section not in ("demo", "keep")
-        for setting, _ in default
-    ]
-    if places := [f"{section}.{name}" for setting, section in short if setting == name]:
+        if section == "reading" or (isinstance(default, Method) and method in (None, default.name))
+    }
+    if places := [f"{section}.{name}" for section, settings in sections.items() if name in settings]:
         return places
-    raise UserError(unknown("setting", name, {*Params.model_fields, *dict(short)}))
+    raise UserError(unknown("setting", name, set(Params.model_fields).union(*sections.values())))
 
 
 def notebook_params(namespace: Mapping[str, Any]) -> Params:

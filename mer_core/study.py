@@ -211,10 +211,10 @@ class Study:
         for dataset in self.filmed:
             clips: Collection[Clip] = [clip for clip in dataset if callable(picture) or clip in picture]
             draw = picture if callable(picture) else picture.__getitem__
-            if clips:
-                gallery[dataset.title] = self.faces.portray(
-                    clips, draw, examples, clips_each, self.params, by_class=len(clips) == len(dataset)
-                )
+            by_class = len(clips) == len(dataset)
+            gallery[dataset.title] = self.faces.portray(
+                clips, draw, examples, clips_each, self.params, by_class
+            )
         return gallery
 
     def _repr_html_(self) -> str:

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -22,8 +23,8 @@ def test_help_imports_nothing_heavy():
 def test_the_demo_is_read_by_the_real_readers(mer, tmp_path):
     mer("demo", tmp_path, "--subjects", 2)
     found = json.loads(mer("check", tmp_path, "--json").stdout)
-    assert (found["clips"], found["subjects"], found["synthetic"]) == (28, 4, True)
-    assert found["classes"] == {"negative": 12, "positive": 8, "surprise": 8}
+    assert (found["clips"], found["subjects"], found["synthetic"]) == (42, 6, True)
+    assert found["classes"] == {"negative": 18, "positive": 12, "surprise": 12}
     assert "not empty" in mer("demo", tmp_path, status=2).stderr
 
 
@@ -47,7 +48,7 @@ def test_the_contact_sheet_shows_every_crop(mer, tmp_path):
 
 def test_evaluate_writes_predictions_and_their_scores(mer, demo, tmp_path, empty_store):
     command = ("evaluate", demo / "smic", *TINY, "--seeds", 2, "--out", tmp_path / "run")
-    assert "12 folds, 12 to train" in mer(*command, "--dry-run").stdout
+    assert re.search(r"To train: 12 folds, in about \d+ min .* GB of disk", mer(*command, "--dry-run").stderr)
     assert not (empty_store / "folds").exists() and not (tmp_path / "run").exists()
     assert "Synthetic demo in SMIC-HS layout: Accuracy" in mer(*command).stdout
     results = pd.read_csv(tmp_path / "run/predictions.csv")
@@ -56,6 +57,15 @@ def test_evaluate_writes_predictions_and_their_scores(mer, demo, tmp_path, empty
     assert (record["clips"], record["synthetic"], record["uf1"]) == (42, True, pytest.approx(np.mean(uf1)))
     assert set(results["dataset"]) == {"smic (synthetic)"}
     assert "12 folds, 0 to train" in mer(*command).stdout
+
+
+def test_an_oracle_is_marked_and_comes_with_its_control(mer, demo, tmp_path):
+    options = ("--method", "madfn", "--params", "smoke", "--set", "units=annotated")
+    text = mer("evaluate", demo / "casme2", *options, "--out", tmp_path).stdout
+    assert "madfn (oracle) on" in text and "au-only (oracle) on" in text
+    record = json.loads((tmp_path / "metrics.json").read_text())
+    assert record["oracle"] and record["control"]["method"] == "au-only"
+    assert "no annotated action units" in mer("evaluate", demo / "smic", *options, status=2).stderr
 
 
 def test_a_label_is_never_a_formula(mer, tmp_path):
@@ -82,12 +92,27 @@ def test_exported_inputs_are_the_ones_trained_on_and_read_back(mer, tmp_path):
     assert "needs frames" in mer("evaluate", tmp_path / "out/inputs.npz", *TINY, status=2).stderr
 
 
+def test_madfns_export_holds_its_images_and_units(mer, tmp_path):
+    mer(
+        "inputs",
+        trees.table(tmp_path / "data"),
+        "--method",
+        "madfn",
+        "--params",
+        "smoke",
+        "--out",
+        tmp_path / "out",
+    )
+    with np.load(tmp_path / "out/inputs.npz") as arrays:
+        assert (arrays["x"].shape, arrays["units"].shape) == ((6, 3, 16, 16), (6, 12))
+
+
 def test_an_exported_demo_stays_marked_as_synthetic(mer, tmp_path):
     mer("demo", tmp_path / "demo", "--subjects", 2)
     mer("inputs", tmp_path / "demo", "--out", tmp_path / "out", "--set", "size=16")
     for name in ("clips.csv", "inputs.npz"):
         dataset = open_dataset(tmp_path / "out" / name)
-        assert all(clip.generated for clip in dataset) and len(dataset.subjects) == 4
+        assert all(clip.generated for clip in dataset) and len(dataset.subjects) == 6
 
 
 @pytest.mark.parametrize(

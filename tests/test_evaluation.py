@@ -76,8 +76,8 @@ def test_each_clip_is_predicted_once_per_seed_by_a_model_without_its_subject(tab
 def test_nothing_about_the_held_out_subject_reaches_its_model(table, tmp_path, monkeypatch):
     def first_fold_weights(store_name):
         monkeypatch.setenv("MER_CACHE", str(tmp_path / store_name))
-        fold = folds_of(open_dataset(table), keep_weights=True)[0]
-        runner.run([fold], Execution())
+        fold = folds_of(open_dataset(table), keep_weights=["clips/01"])[0]
+        runner.Run([fold], Execution()).start()
         return store.load_weights(fold.fit.key)
 
     before = first_fold_weights("before")

@@ -60,12 +60,10 @@ def test_samm_is_shown_only_once_its_barred_subjects_are_named():
     assert portray([6, 7], "samm", show=["samm/006", "samm/007"], barred=["samm/6"])[0] == {7: 1}
 
 
-@pytest.mark.parametrize(
-    ("person", "message"), [("01", "with its dataset"), ("casme2/09", "unknown subject")]
-)
+@pytest.mark.parametrize(("person", "message"), [("01", "with its dataset"), ("own/09", "unknown subject")])
 def test_a_subject_to_show_must_exist(person, message):
     with pytest.raises(UserError, match=message):
-        portray([1, 2], show=[person])
+        portray([1, 2], "own", show=[person])
 
 
 def test_other_frames_in_a_demo_folder_are_not_taken_for_generated(demo, tmp_path):

@@ -4,7 +4,7 @@ import torch
 import trees
 
 from mer_core import Study
-from mer_core.evaluation.runner import kept_predictor
+from mer_core.evaluation.results import kept_predictor
 from mer_core.params import load_params
 from mer_core.reporting.gradcam import grad_cam
 
@@ -18,7 +18,7 @@ def test_each_map_is_plain_grad_cam_through_the_clips_own_fold_model(tmp_path):
         for branch in network.branches:
             branch.attention.register_forward_hook(lambda _, __, output, seen=features: seen.append(output))
         gradients = torch.autograd.grad(network(torch.tensor(sample.inputs[None])).max(), features)
-        for feature, gradient, shown in zip(features, gradients, picture(sample.clip)[1:], strict=True):
+        for feature, gradient, shown in zip(features, gradients, picture[sample.clip][1:], strict=True):
             heat = cv2.resize(
                 (gradient.mean((2, 3), keepdim=True) * feature).sum(1).relu()[0].detach().numpy(), (32, 32)
             )

@@ -90,9 +90,9 @@ def test_the_mixer_trains_as_its_convolution_would():
 def test_the_learning_rate_is_halved_once(monkeypatch):
     rates, train = [], training.train
 
-    def watched(network, data, optimiser, *rest):
+    def watched(network, loss, samples, optimiser, *rest, **options):
         optimiser.register_step_pre_hook(lambda *_: rates.append(optimiser.param_groups[0]["lr"]))
-        return train(network, data, optimiser, *rest)
+        return train(network, loss, samples, optimiser, *rest, **options)
 
     monkeypatch.setattr(training, "train", watched)
     data = TrainingSet(np.random.default_rng(0).random((2, 8, 16, 16), np.float32), np.array([0, 1]), 2, 0)

@@ -31,12 +31,21 @@ def test_paper_params_are_the_published_settings():
         ("alphas=[1,5,9]", "3 alphas cannot be shared evenly"),
         ("band=[15,1]", "lower frequency"),
         ("alphas=[1,", "not valid YAML"),
+        ("backbone=L16", "did you mean 'L/16'"),
+        ("madfn.size=100", "multiple of 8"),
         ("epochs", "needs KEY=VALUE"),
     ],
 )
 def test_a_bad_setting_is_refused_with_its_cause(assignment, message):
     with pytest.raises(UserError, match=message):
         load_params("demo", parse_assignments([assignment]))
+
+
+def test_a_bare_setting_goes_to_the_named_method_or_to_all():
+    assert set(parse_assignments(["epochs=3"])) == {"dual_branch", "madfn"}
+    assert parse_assignments(["epochs=3"], "madfn") == {"madfn": {"epochs": "3"}}
+    with pytest.raises(UserError, match="unknown setting 'cbam'"):
+        parse_assignments(["cbam=no"], "madfn")
 
 
 def test_but_validates_and_leaves_the_original():
@@ -70,7 +79,7 @@ def passed_by_papermill(values):
     }
 
 
-@pytest.mark.parametrize("name", ["demo", "smoke", "quick", "paper"])
+@pytest.mark.parametrize("name", ["demo", "smoke", "quick", "overnight", "paper"])
 def test_papermill_and_mer_read_a_params_file_alike(name):
     values = yaml.safe_load((bundled("params") / f"{name}.yaml").read_text())
     assert notebook_params(passed_by_papermill(values)) == load_params(name)

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 
-from mer_core import DualBranch, UserError, accumulation_images, open_dataset
+from mer_core import AuOnly, DualBranch, UserError, accumulation_images, evaluate, open_dataset, scores
 from mer_core.data.catalogue import CATALOGUE
 from mer_core.data.licensed import read_coding_sheet
 from mer_core.data.names import loose, subject_key
@@ -117,6 +117,16 @@ def test_five_class_counts(shared, standins):
         (249, 26, False),
         (136, 27, False),
     ]
+
+
+@pytest.mark.parametrize(("protocol", "right"), [("five-class", 207), ("megc", 134)])  # 84.15% and 92.41%
+def test_annotated_units_alone_on_the_real_sheet(standins, protocol, right):
+    results = evaluate("au-only", open_dataset(standins / "casme2", protocol))
+    assert abs((results["label"] == results["predicted"]).sum() - right) <= 1
+
+
+def test_estimated_units_alone_on_the_stand_in(standins):
+    assert scores(evaluate(AuOnly(units="estimated"), open_dataset(standins / "casme2")))["uf1"] >= 0.85
 
 
 def test_the_other_real_sheets(shared):

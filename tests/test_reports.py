@@ -72,6 +72,12 @@ def test_a_second_run_trains_nothing_and_keeps_the_other_pages(smoke):
     assert (smoke / "index.html").read_text(encoding="utf-8").count("<li><a") == len(NOTEBOOKS)
 
 
+def test_a_dry_run_estimates_and_writes_nothing(tmp_path, empty_store):
+    result = run_mer("report", "madfn-results", "--params", "smoke", "--dry-run", "--out", tmp_path / "out")
+    assert "To train: 18 folds and 9 pre-trainings, in about" in result.stderr
+    assert not (tmp_path / "out").exists() and not (empty_store / "folds").exists()
+
+
 def test_plain_papermill_and_run_all_give_the_reports_numbers(smoke, tmp_path, empty_store):
     notebook = NOTEBOOKS[0]
     expected = outputs(smoke / "executed" / notebook.name, "text/html")

@@ -1,6 +1,5 @@
 """Where work runs: clips on threads, folds in worker processes of one thread each."""
 
-import math
 import os
 import shutil
 import signal
@@ -33,6 +32,7 @@ _WORKER_ENVIRONMENT = {
     ),
     # glibc would hand each step's activations back to the system and fault them in again: 12% of a step.
     **dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(2**30)),
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # loky would take importing torch for a leak, and restart the worker
 }
 _ticks: Any = None  # in a worker, the queue to the progress bar
 
@@ -134,9 +134,6 @@ def _tick_queue() -> Any:
 def _start_worker(queue: Any, parent: int) -> None:
     global _ticks
     _ticks = queue
-    loky.process_executor._MAX_MEMORY_LEAK_SIZE = (
-        math.inf
-    )  # it takes importing torch for a leak, and restarts
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_leave_with, args=(psutil.Process(parent),), daemon=True).start()
 

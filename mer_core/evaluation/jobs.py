@@ -131,7 +131,7 @@ def _pretrain(job: Job, stage: Pretraining) -> None:
 
 
 def _ticking(job: Job, rounds: Iterable[Round]) -> Iterator[Round]:
-    share, left = job.stage.flops(job.inputs) / job.stage.rounds, job.stage.rounds
+    share, left = job.stage.flops(job.inputs) / max(1, job.stage.rounds), job.stage.rounds
     for each in rounds:
         tick(share)
         left -= 1

@@ -69,7 +69,9 @@ def write_inputs(dataset: Dataset, method: Method, folder: Path, execution: Exec
     folds = {person: fold for fold, person in enumerate(dataset.subjects)}
     write_csv(names.assign(fold=[folds[clip.person] for clip in dataset]), folder / "folds.csv")
     texts = {name: column.to_numpy(str) for name, column in names.items()}
-    np.savez(folder / "inputs.npz", x=np.stack(arrays), **texts)
+    inputs = np.stack(arrays)
+    x, *others = [(name, inputs[name]) for name in inputs.dtype.names or ()] or [("x", inputs)]
+    np.savez(folder / "inputs.npz", x=x[1], **dict(others), **texts)  # of several fields, the first is x
 
 
 def _write_all_crops(dataset: Dataset, folder: Path, execution: Execution) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """Grids of faces, as the face policy has allowed them."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -18,11 +17,13 @@ def plot_gallery(gallery: Gallery, columns: Sequence[str], colours: str = "gray"
     """A row per portrait, under each dataset's title. Images run from 0 to 1."""
     abreast = 2 if len(gallery) > 1 and len(columns) <= 3 else 1
     side = min(1.35, (_PAGE_WIDTH / abreast - _LABEL_WIDTH) / len(columns))
-    lines = math.ceil(len(gallery) / abreast)
-    height = 0.6 + side * max(map(len, gallery.values()))
+    rows = [len(portraits) for portraits in gallery.values()]
+    heights = [0.6 + side * max(rows[at : at + abreast]) for at in range(0, len(rows), abreast)]
     description = f"{', '.join(columns)}, for each class of {' and '.join(gallery)}"
-    with drawing(description, abreast * (_LABEL_WIDTH + side * len(columns)), lines * height) as plot:
-        panels = plot.figure.subfigures(lines, abreast, squeeze=False).ravel()[: len(gallery)]
+    with drawing(description, abreast * (_LABEL_WIDTH + side * len(columns)), sum(heights)) as plot:
+        panels = plot.figure.subfigures(len(heights), abreast, False, height_ratios=heights).ravel()[
+            : len(rows)
+        ]
         for panel, (title, portraits) in zip(panels, gallery.items(), strict=True):
             panel.suptitle(wrap(title), fontweight="bold", fontsize=10)
             grid = panel.subplots(len(portraits), len(columns), squeeze=False)

@@ -15,6 +15,7 @@ from mer_core.evaluation.results import kept_weights
 from mer_core.methods.base import Pretraining
 from mer_core.methods.reconstruction import Reconstruction
 from mer_core.methods.training import as_tensors
+from mer_core.reporting.faces import FEWEST_IN_AVERAGE
 from mer_core.reporting.gradcam import kept_pixels
 from mer_core.reporting.tables import Tables
 
@@ -34,6 +35,7 @@ class Filled:
     targets: np.ndarray
     mean_face: np.ndarray  # (H, W, 3), of the training clips
     patch: int
+    anonymous: bool  # a decoder that learned from only a few real people paints their faces
 
     def errors(self) -> dict[str, float]:
         """Root mean squared error in the masked patches. The interpolation gets its best reach."""
@@ -72,7 +74,11 @@ def _fill(clips: Sequence[Clip], fit: Fit[Pretraining]) -> Filled:
         for images in (frames[:, 0], painted.numpy(), frames[:, target], mean_face)
     )
     seen = kept_pixels(kept, network.encoder.side, stage.size)
-    return Filled(clips, apexes, seen, painted_images, targets, mean_face, stage.vit.patch)
+    taught = [sample.clip for sample in fit.training]
+    anonymous = (
+        all(clip.generated for clip in taught) or len({clip.person for clip in taught}) >= FEWEST_IN_AVERAGE
+    )
+    return Filled(clips, apexes, seen, painted_images, targets, mean_face, stage.vit.patch, anonymous)
 
 
 def fill_in(splits: Splits) -> dict[str, list[Filled]]:
@@ -83,7 +89,7 @@ def fill_in(splits: Splits) -> dict[str, list[Filled]]:
 def reconstruction_pictures(filled: dict[str, list[Filled]]) -> dict[Clip, np.ndarray]:
     """The apex, then for each stage the patches seen and the result, then the last stage's target."""
     pictures: dict[Clip, np.ndarray] = {}
-    for stages in filled.values():
+    for stages in (stages for stages in filled.values() if stages[0].anonymous):
         work = [
             images
             for stage in stages

@@ -18,10 +18,10 @@ from mer_core.settings import Settings
 
 # Classes share some units, as they do in real faces, so no score is a formality.
 _UNITS = {
-    "disgust": [(4,), (4, 7), (4, 9), (9,)],
-    "happiness": [(12,), (6, 12), (12, 14)],
-    "surprise": [(1, 2), (2,), (1, 2, 5)],
-    "repression": [(15, 17), (14, 17), (17,)],
+    "disgust": [(4,), (4, 7), (4, 9), (9,), (1, 4)],
+    "happiness": [(12,), (6, 12), (12, 14), (12,), (14,)],
+    "surprise": [(1, 2), (2,), (1, 2, 5), (1, 2), (1, 4)],
+    "repression": [(15, 17), (14, 17), (17,), (14,), (12, 15)],
     "others": [(7,), (6,), (4, 14)],
 }
 _EMOTIONS = ("disgust", "happiness", "surprise", "repression", "happiness", "surprise", "disgust", "others")
