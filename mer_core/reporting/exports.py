@@ -70,8 +70,12 @@ def write_inputs(dataset: Dataset, method: Method, folder: Path, execution: Exec
     write_csv(names.assign(fold=[folds[clip.person] for clip in dataset]), folder / "folds.csv")
     texts = {name: column.to_numpy(str) for name, column in names.items()}
     inputs = np.stack(arrays)
-    x, *others = [(name, inputs[name]) for name in inputs.dtype.names or ()] or [("x", inputs)]
-    np.savez(folder / "inputs.npz", x=x[1], **dict(others), **texts)  # of several fields, the first is x
+    first, *others = inputs.dtype.names or [""]  # of several fields, the first is x
+    fields: dict[str, Any] = {
+        "x": inputs[first] if first else inputs,
+        **{name: inputs[name] for name in others},
+    }
+    np.savez(folder / "inputs.npz", **fields, **texts)
 
 
 def _write_all_crops(dataset: Dataset, folder: Path, execution: Execution) -> pd.DataFrame:
