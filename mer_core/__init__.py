@@ -10,6 +10,12 @@ import mer_core.evaluation.fingerprint  # noqa: F401  (notes the sources as they
 
 _HOMES = {
     "AuOnly": "methods.au_only",
+    "Accumulation": "methods.accumulation_inputs",
+    "Best": "evaluation.selection",
+    "Custom": "methods.custom",
+    "Flow": "methods.clip_inputs",
+    "KeyFrames": "methods.clip_inputs",
+    "Resampled": "methods.clip_inputs",
     "DualBranch": "methods.dual_branch",
     "Madfn": "methods.madfn",
     "Study": "study",

@@ -13,6 +13,7 @@ from mer_core.evaluation.survey import survey
 if TYPE_CHECKING:  # `mer check` starts a second sooner without them
     import pandas as pd
 
+    from mer_core.evaluation.selection import Best
     from mer_core.methods.base import Method
 
 
@@ -35,19 +36,29 @@ def open_dataset(
 
 
 def evaluate(
-    method: "Method | str", dataset: Dataset, seeds: int | Iterable[int] = 1, **execution: Any
+    method: "Method | Best | str",
+    dataset: Dataset,
+    seeds: int | Iterable[int] = 1,
+    hold_out: str = "subject",
+    **execution: Any,
 ) -> "pd.DataFrame":
-    """Leave-one-subject-out predictions, a row per clip and seed. `execution` takes workers and device."""
-    from mer_core.evaluation.folds import leave_one_subject_out
+    """Predictions for each held-out subject, or dataset: a row per clip and seed.
+
+    `execution` takes workers and device.
+    """
+    from mer_core.evaluation.folds import leave_one_out
     from mer_core.evaluation.results import predictions
     from mer_core.evaluation.runner import Run
+    from mer_core.evaluation.selection import choose
     from mer_core.methods import method_named
 
     how = Execution(**execution)
     if not (chosen := list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(map(int, seeds)))):
         raise UserError("seeds must be a positive count or a list of seeds")
-    folds = leave_one_subject_out(
-        method_named(method)() if isinstance(method, str) else method, dataset, chosen, how
+    folds = choose(
+        method_named(method)() if isinstance(method, str) else method,
+        lambda candidate: leave_one_out(candidate, dataset, chosen, how, hold_out=hold_out),
+        lambda inner: Run(inner, how).start(),
     )
     Run(folds, how).start()
     return predictions(folds)

@@ -88,7 +88,18 @@ def check(**arguments: Any) -> None:
 
 @main.command()
 @_paths
-@click.option("--method", required=True, help="dual-branch, madfn or au-only.")
+@click.option(
+    "--method",
+    required=True,
+    metavar="NAME|FILE.py:NAME",
+    help="dual-branch, madfn, au-only, lbp-top, bi-woof, off-apexnet, ststnet, "
+    "flow-svm, flow-best, or your own.",
+)
+@click.option(
+    "--choose", "choices", metavar="KEY=[A,B]", multiple=True, help="Let inner folds choose a setting."
+)
+@click.option("--choose-epoch", is_flag=True, help="Let inner folds choose the epoch.")
+@click.option("--hold-out", type=click.Choice(["subject", "dataset"]), default="subject", show_default=True)
 @click.option("--seeds", type=int, help="Repeat with this many seeds.")
 @click.option("--epochs", type=int)
 @click.option("--out", type=_PATH, help="A folder for predictions.csv and metrics.json.")
@@ -97,6 +108,16 @@ def check(**arguments: Any) -> None:
 def evaluate(**arguments: Any) -> None:
     """Score a method, leaving out one subject at a time. Params default to paper."""
     _run("evaluate", arguments)
+
+
+@main.command()
+@click.argument("runs", metavar="RUN_OR_CSV...", nargs=-1, required=True, type=_PATH)
+@click.option("--reported", type=_PATH, multiple=True, help="A table of published figures to list too.")
+@click.option("--latex", "layout", flag_value="latex", help="Print LaTeX.")
+@click.option("--csv", "layout", flag_value="csv", help="Print CSV.")
+def compare(**arguments: Any) -> None:
+    """Tabulate runs with intervals, and test each against the first."""
+    _run("compare", arguments)
 
 
 @main.command()

@@ -12,7 +12,9 @@ from mer_core.data.entries import parse_box
 from mer_core.data.reading import Reading
 from mer_core.errors import DryRun, UserError
 from mer_core.methods import method_named
+from mer_core.methods.base import Method
 from mer_core.params import Params, default_choice, load_params, parse_assignments
+from mer_core.settings import parse_yaml
 
 
 def _params(
@@ -35,7 +37,7 @@ def _params(
     reading = {name: given.pop(name) for name in Reading.model_fields if name in given}
     return load_params(
         params or default,
-        parse_assignments(assignments, method and method_named(method).name),
+        parse_assignments(assignments, method),
         given,
         {"reading": reading},
     )
@@ -65,22 +67,58 @@ def check(as_json: bool, contact_sheet: Path | None, **options: Any) -> int:
     return 0
 
 
+def _method_and_params(method: str, assignments: Sequence[str], **options: Any) -> tuple[Method, Params]:
+    """A built-in method under the params, or the user's own with the bare settings that are its own."""
+    if ":" not in method:
+        params = _params("paper", method=method_named(method).name, assignments=assignments, **options)
+        return params.method(method), params
+    from mer_core.methods.custom import method_from_file
+
+    own = method_from_file(method)
+    changes = {
+        text: text.partition("=") for text in assignments if text.partition("=")[0] in type(own).model_fields
+    }
+    params = _params(
+        "paper", method=method, assignments=[text for text in assignments if text not in changes], **options
+    )
+    return own.but(**{name: parse_yaml(value, name) for name, _, value in changes.values()}), params
+
+
+def _candidates(method: Method, choices: Sequence[str]) -> list[Method]:
+    candidates = [method]
+    for name, _, text in (choice.partition("=") for choice in choices):
+        if not isinstance(values := parse_yaml(text, f"--choose {name}"), list):
+            raise UserError(f"--choose needs a list, as in '{name}=[1, 2]'")
+        candidates = [candidate.but(**{name: value}) for candidate in candidates for value in values]
+    return candidates
+
+
 def evaluate(
-    method: str, epochs: int | None, out: Path | None, assignments: Sequence[str], **options: Any
+    epochs: int | None,
+    choices: Sequence[str],
+    choose_epoch: bool,
+    hold_out: str,
+    out: Path | None,
+    assignments: Sequence[str],
+    **options: Any,
 ) -> int:
-    from mer_core.evaluation.metrics import METRICS
+    import pandas as pd
+
     from mer_core.evaluation.results import ORACLE, predictions
     from mer_core.evaluation.runner import unfinished
+    from mer_core.evaluation.selection import Best
     from mer_core.reporting.exports import run_record, write_run
+    from mer_core.reporting.score_tables import tables_by_dataset
     from mer_core.study import Study
 
-    params = _params(
-        "paper",
-        method=method,
-        assignments=[*assignments, *([] if epochs is None else [f"epochs={epochs}"])],
-        **options,
+    method, params = _method_and_params(
+        assignments=[*assignments, *([] if epochs is None else [f"epochs={epochs}"])], **options
     )
-    chosen = params.method(method)
+    chosen = (
+        Best(candidates=tuple(_candidates(method, choices)), epochs=choose_epoch)
+        if choices or choose_epoch
+        else method
+    )
     params.find_device()
     if out and _outside_data(out, params) and not params.dry_run:
         out.mkdir(parents=True, exist_ok=True)  # now, not after an hour of training
@@ -89,21 +127,36 @@ def evaluate(
     print(dataset, *(f"  {source.title}: {source}" for source in dataset.sources), sep="\n")
     if dataset.findings:
         print(f"  findings: {len(dataset.findings)}, which `mer check` lists")
-    plans = {each: study.plan(each, dataset) for each in (chosen, chosen.control) if each}
-    print(f"{chosen.name}: {len(plans[chosen])} folds, {len(unfinished(plans[chosen]))} to train", flush=True)
+    runs = [each for each in (chosen, chosen.control) if each]
     try:
-        study.train([fold for folds in plans.values() for fold in folds])
+        plans = [study.plan(each, dataset, hold_out=hold_out) for each in runs]
+        print(f"{method.name}: {len(plans[0])} folds, {len(unfinished(plans[0]))} to train", flush=True)
+        study.train([fold for folds in plans for fold in folds])
     except DryRun:
         return 0
-    records = {each: run_record(predictions(folds), each, dataset) for each, folds in plans.items()}
-    for each, record in records.items():
-        parts = record["by_dataset"] if len(record["by_dataset"]) > 1 else {}
-        for title, figures in {dataset.title: record, **parts}.items():
-            line = ", ".join(f"{name} {figures[metric]:.4f}" for metric, name in METRICS.items())
-            print(f"{each.name}{ORACLE * each.oracle} on {title}: {line}")
+    results = [predictions(folds) for folds in plans]
+    names = [(method if each is chosen else each).name + ORACLE * each.oracle for each in runs]
+    print(
+        tables_by_dataset(
+            pd.concat(rows.assign(variant=name) for rows, name in zip(results, names, strict=True)),
+            dataset.title,
+            names[0],
+        )
+    )
     if out:
-        control = {"control": records[chosen.control]} if chosen.control else {}
-        write_run(predictions(plans[chosen]), records[chosen] | control, out)
+        record, *control = (
+            run_record(rows, each, dataset) | {"hold_out": hold_out}
+            for rows, each in zip(results, runs, strict=True)
+        )
+        write_run(results[0], record | ({"control": control[0]} if control else {}), out)
+    return 0
+
+
+def compare(runs: Sequence[Path], reported: Sequence[Path], layout: str | None) -> int:
+    from mer_core.reporting import compare
+
+    tables = compare.compare(runs, reported)
+    print({"csv": compare.as_csv, "latex": compare.as_latex}.get(layout or "", repr)(tables))
     return 0
 
 
@@ -131,11 +184,10 @@ def report(notebooks: Sequence[str], out: Path | None, **options: Any) -> int:
     return max((2 if reason.startswith("UserError") else 1 for reason in failures.values()), default=0)
 
 
-def inputs(method: str, out: Path, **options: Any) -> int:
+def inputs(out: Path, **options: Any) -> int:
     from mer_core.reporting.exports import write_inputs
 
-    params = _params("paper", method=method, **options)
-    chosen = params.method(method)
+    chosen, params = _method_and_params(**options)
     if _outside_data(out, params).exists() and any(out.iterdir()):
         raise UserError(f"{out} is not empty: give a new folder")
     dataset = examine(params.data, params.reading, params).require_sound()

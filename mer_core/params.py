@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from mer_core.errors import UserError, unknown
 from mer_core.evaluation.executor import Execution
 from mer_core.methods import Method, method_named
 from mer_core.methods.au_only import AuOnly
+from mer_core.methods.baselines import BiWoof, FlowSvm, LbpTop, OffApexnet, Ststnet
 from mer_core.methods.dual_branch import DualBranch
+from mer_core.methods.flow_best import FlowBest
 from mer_core.methods.madfn import Madfn
 from mer_core.settings import Settings, parse_yaml, read_yaml
 
@@ -32,6 +35,18 @@ class Keep(Settings):
     pretraining: bool = False  # else a pre-trained parent goes once its folds have finished
 
 
+class Baselines(Settings):
+    lbp_top: LbpTop = LbpTop()
+    bi_woof: BiWoof = BiWoof()
+    off_apexnet: OffApexnet = OffApexnet()
+    ststnet: Ststnet = Ststnet()
+    flow_svm: FlowSvm = FlowSvm()
+    flow_best: FlowBest = FlowBest()
+
+    def by_name(self) -> dict[str, Method]:
+        return {method.name: method for _, method in self}
+
+
 class Params(Execution):
     name: str = "custom"
     data: tuple[Path, ...] = ()  # the demo is used if there are none
@@ -39,6 +54,8 @@ class Params(Execution):
     dual_branch: DualBranch = DualBranch()
     madfn: Madfn = Madfn()
     au_only: AuOnly = AuOnly()
+    baselines: Baselines = Baselines()
+    choose: bool = False  # whether a sweep also chooses its setting by inner folds, at five times the cost
     pretrain_on: tuple[str, ...] = ()  # paths or OTHERS; by default each fold's own training subjects
     keep: Keep = Keep()
     dry_run: bool = False
@@ -50,7 +67,7 @@ class Params(Execution):
     def method(self, name: str) -> Method:
         """A method with the settings that these params give it."""
         kind = method_named(name)
-        return next(value for _, value in self if type(value) is kind)
+        return next(value for _, value in [*self, *self.baselines] if type(value) is kind)
 
 
 _SECTIONS = {
@@ -90,15 +107,17 @@ def _merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, An
 
 
 def parse_assignments(assignments: Iterable[str], method: str | None = None) -> dict[str, Any]:
-    """`--set` texts as nested values. A bare epochs=5 is meant for `method`, or else for all that have it."""
+    """`--set` texts as nested values. A bare epochs=5 is meant for `method`, or else for both papers'."""
     values: dict[str, Any] = {}
     for assignment in assignments:
         name, _, text = (part.strip() for part in assignment.partition("="))
         if not name or not text:
             raise UserError(f"--set needs KEY=VALUE, not '{assignment}'")
         value = parse_yaml(text, f"--set {name}")
-        for section, dot, rest in (place.partition(".") for place in _places(name.replace("-", "_"), method)):
-            values = _merge(values, {section: {rest: value} if dot else value})
+        for place in _places(name.replace("-", "_"), method):
+            values = _merge(
+                values, reduce(lambda inner, key: {key: inner}, reversed(place.split(".")), value)
+            )
     return values
 
 
@@ -110,6 +129,9 @@ def _places(name: str, method: str | None) -> list[str]:
         section: dict(default)
         for section, default in _SECTIONS.items()
         if section == "reading" or (isinstance(default, Method) and method in (None, default.name))
+    }
+    sections |= {
+        f"baselines.{field}": dict(default) for field, default in Baselines() if default.name == method
     }
     if places := [f"{section}.{name}" for section, settings in sections.items() if name in settings]:
         return places

@@ -15,10 +15,11 @@ from mer_core.data.demo.writer import write_demo
 from mer_core.data.reading import Reading, read_datasets
 from mer_core.errors import DryRun, UserError
 from mer_core.evaluation.fingerprint import code_key, key_of
-from mer_core.evaluation.folds import Fit, Fold, fit_on, leave_one_subject_out, shares_people
+from mer_core.evaluation.folds import Fit, Fold, fit_on, leave_one_out, shares_people
 from mer_core.evaluation.inputs import prepare
 from mer_core.evaluation.results import ORACLE, predictions
 from mer_core.evaluation.runner import Run
+from mer_core.evaluation.selection import Best, choose
 from mer_core.evaluation.store import stored_folder
 from mer_core.evaluation.survey import survey
 from mer_core.methods.base import Method, Pretraining
@@ -63,7 +64,9 @@ class Study:
         ]
 
     @classmethod
-    def from_notebook(cls, namespace: Mapping[str, Any], paper: str = "dual-branch", **options: Any) -> Self:
+    def from_notebook(
+        cls, namespace: Mapping[str, Any], paper: str | None = "dual-branch", **options: Any
+    ) -> Self:
         return cls(notebook_params(namespace), paper, **options)
 
     def _open(self, paths: Sequence[Path | str], reading: Reading, protocol: str | None) -> list[Dataset]:
@@ -86,6 +89,19 @@ class Study:
             raise UserError("this notebook needs frames, and only precomputed inputs were given")
         return datasets
 
+    def usable_by(self, method: Method | Best) -> list[Dataset]:
+        """Precomputed inputs suit only some methods, and an oracle needs annotated action units."""
+        candidates = method.candidates if isinstance(method, Best) else [method]
+        needs_frames = any(candidate.inputs.needs_frames for candidate in candidates)
+        return [
+            dataset
+            for dataset in self.datasets
+            if all(
+                (clip.footage or not needs_frames) and (clip.units is not None or not method.oracle)
+                for clip in dataset
+            )
+        ]
+
     def pretraining_clips(self, dataset: Dataset) -> list[Clip]:
         """Other people's clips to pre-train on once; none if each fold pre-trains on its own subjects."""
         clips = list(self._outside)
@@ -106,18 +122,19 @@ class Study:
             else self.faces.sitters(dataset, FEWEST_IN_AVERAGE)
         )
 
-    def plan(self, method: Method, dataset: Dataset, name: str = "") -> list[Fold]:
-        """The folds of a variant, with the weights kept that the params ask for."""
-        names = (
-            {name, method.name}
-            if method == getattr(self.params, method.name.replace("-", "_"), None)
-            else {name}
-        )
-        kept = self._kept_subjects(method, dataset) if names & set(self.params.keep.variants) else []
-        seeds = range(self.params.seeds)
-        return leave_one_subject_out(
-            method, dataset, seeds, self.params, kept, self.pretraining_clips(dataset)
-        )
+    def plan(
+        self, method: Method | Best, dataset: Dataset, name: str = "", hold_out: str = "subject"
+    ) -> list[Fold]:
+        """A variant's folds, keeping the weights that the params ask for. `Best` trains its inner ones."""
+
+        def folds_of(candidate: Method) -> list[Fold]:
+            is_own = any(candidate == value for _, value in self.params)
+            wanted = {name, candidate.name if is_own else name} & set(self.params.keep.variants)
+            kept = self._kept_subjects(candidate, dataset) if wanted else []
+            seeds, others = range(self.params.seeds), self.pretraining_clips(dataset)
+            return leave_one_out(candidate, dataset, seeds, self.params, kept, others, hold_out)
+
+        return choose(method, folds_of, self.train)
 
     def train(self, folds: Sequence[Fold], wanted: Sequence[Fit[Pretraining]] = ()) -> None:
         run = Run(folds, self.params, self.params.keep.pretraining, wanted)
@@ -126,7 +143,7 @@ class Study:
             raise DryRun
         run.start()
 
-    def evaluate(self, variants: Mapping[str, Method]) -> pd.DataFrame:
+    def evaluate(self, variants: Mapping[str, Method | Best]) -> pd.DataFrame:
         """Leave-one-subject-out predictions of each variant on each dataset: a row per clip and seed.
 
         `run_on` is the dataset's title, and `reported_as` the name under which papers report on it.
@@ -143,12 +160,14 @@ class Study:
         }
         runs = [
             (name, dataset, self.plan(method, dataset, name))
-            for dataset in self.filmed
+            for dataset in self.datasets
             for name, method in named.items()
-            if not method.oracle or all(clip.units is not None for clip in dataset)
+            if any(dataset is usable for usable in self.usable_by(method))
         ]
         if not runs:
-            raise UserError("no dataset has annotated action units for every clip: set units to estimated")
+            raise UserError(
+                "this needs frames, or annotated action units, that none of the given datasets has"
+            )
         self.train([fold for *_, folds in runs for fold in folds])
         tables = [
             predictions(folds).assign(variant=name, run_on=dataset.title, reported_as=dataset.reported_as)
@@ -161,9 +180,7 @@ class Study:
         folds = []
         for dataset in self.filmed:
             kept = self._kept_subjects(method, dataset)
-            planned = leave_one_subject_out(
-                method, dataset, [0], self.params, kept, self.pretraining_clips(dataset)
-            )
+            planned = leave_one_out(method, dataset, [0], self.params, kept, self.pretraining_clips(dataset))
             folds += [fold for fold in planned if fold.keep_weights]
         self.train(folds)
         return folds

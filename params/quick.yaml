@@ -17,3 +17,5 @@ madfn:
   head_rate: 0.01
 keep:
   pretraining: true # small, and shared between notebooks
+baselines:
+  off_apexnet: { epochs: 5 } # its wide layers make it by far the slowest baseline

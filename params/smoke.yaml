@@ -15,3 +15,6 @@ madfn:
   epochs: 1
 keep:
   pretraining: true
+baselines:
+  off_apexnet: { epochs: 1 }
+  ststnet: { epochs: 2 }

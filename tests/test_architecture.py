@@ -10,7 +10,7 @@ MAY_IMPORT = {
     "models": set(),
     "data": {"errors", "settings", "motion"},
     "methods": {"errors", "settings", "motion", "models", "data"},
-    "evaluation": {"errors", "settings", "data", "methods.base"},
+    "evaluation": {"errors", "settings", "data", "methods.base", "methods.grouping"},
 }
 
 

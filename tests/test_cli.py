@@ -50,7 +50,9 @@ def test_evaluate_writes_predictions_and_their_scores(mer, demo, tmp_path, empty
     command = ("evaluate", demo / "smic", *TINY, "--seeds", 2, "--out", tmp_path / "run")
     assert re.search(r"To train: 12 folds, in about \d+ min .* GB of disk", mer(*command, "--dry-run").stderr)
     assert not (empty_store / "folds").exists() and not (tmp_path / "run").exists()
-    assert "Synthetic demo in SMIC-HS layout: Accuracy" in mer(*command).stdout
+    assert (
+        "Synthetic demo in SMIC-HS layout: percent of 42 held-out clips, mean ± s.d." in mer(*command).stdout
+    )
     results = pd.read_csv(tmp_path / "run/predictions.csv")
     record = json.loads((tmp_path / "run/metrics.json").read_text())
     uf1 = [f1_score(rows["label"], rows["predicted"], average="macro") for _, rows in results.groupby("seed")]
@@ -62,7 +64,7 @@ def test_evaluate_writes_predictions_and_their_scores(mer, demo, tmp_path, empty
 def test_an_oracle_is_marked_and_comes_with_its_control(mer, demo, tmp_path):
     options = ("--method", "madfn", "--params", "smoke", "--set", "units=annotated")
     text = mer("evaluate", demo / "casme2", *options, "--out", tmp_path).stdout
-    assert "madfn (oracle) on" in text and "au-only (oracle) on" in text
+    assert "madfn (oracle) " in text and "au-only (oracle) " in text
     record = json.loads((tmp_path / "metrics.json").read_text())
     assert record["oracle"] and record["control"]["method"] == "au-only"
     assert "no annotated action units" in mer("evaluate", demo / "smic", *options, status=2).stderr

@@ -21,7 +21,7 @@ import mer_core
 from mer_core import DualBranch, UserError, evaluate, open_dataset, scores
 from mer_core.evaluation import runner, store
 from mer_core.evaluation.executor import Execution
-from mer_core.evaluation.folds import leave_one_subject_out
+from mer_core.evaluation.folds import leave_one_out
 from mer_core.params import load_params
 
 TINY = DualBranch(size=16, epochs=2)
@@ -33,7 +33,7 @@ def table(tmp_path):
 
 
 def folds_of(dataset, method=TINY, **options):
-    return leave_one_subject_out(method, dataset, [0], Execution(), **options)
+    return leave_one_out(method, dataset, [0], Execution(), **options)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -13,7 +13,7 @@ from trees import CASME2_HEADER, CASME2_ROWS
 from mer_core import Study, UserError, evaluate, open_dataset
 from mer_core.evaluation import jobs, store
 from mer_core.evaluation.executor import Execution
-from mer_core.evaluation.folds import leave_one_subject_out
+from mer_core.evaluation.folds import leave_one_out
 from mer_core.evaluation.runner import Run
 from mer_core.params import load_params
 from mer_core.reporting.reconstructions import fill_in, reconstruction_pictures
@@ -41,7 +41,7 @@ def test_no_frame_label_or_unit_of_the_held_out_subject_reaches_either_fit(tmp_p
     def weights_by_fold(store_name):
         monkeypatch.setenv("MER_CACHE", str(tmp_path / store_name))
         dataset = open_dataset(root)
-        folds = leave_one_subject_out(TINY.but(units=units), dataset, [0], Execution(), dataset.subjects)[:2]
+        folds = leave_one_out(TINY.but(units=units), dataset, [0], Execution(), dataset.subjects)[:2]
         Run(folds, Execution(), keep_parents=True).start()
         return [[store.load_weights(fit.key) for fit in (fold.fit.parent, fold.fit)] for fold in folds]
 
@@ -121,7 +121,7 @@ def test_pretraining_resumes_from_its_last_epoch_to_the_same_weights(
     tmp_path, monkeypatch, empty_store, stop_after
 ):
     method, ticks = TINY.but(frame_epochs=2, onset_epochs=2, pretraining_batch_size=3), []
-    parent = leave_one_subject_out(method, open_dataset(trees.table(tmp_path / "data")), [0], Execution())[
+    parent = leave_one_out(method, open_dataset(trees.table(tmp_path / "data")), [0], Execution())[
         0
     ].fit.parent
     job = jobs.Job.of(parent, "cpu")

@@ -10,11 +10,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import expit
 
 from mer_core import AuOnly, DualBranch, UserError, accumulation_images, evaluate, open_dataset, scores
 from mer_core.data.catalogue import CATALOGUE
 from mer_core.data.licensed import read_coding_sheet
 from mer_core.data.names import loose, subject_key
+from mer_core.evaluation.metrics import score_counts
+from mer_core.evaluation.statistics import intervals, paired_test
 from mer_core.motion.apex import FLOW_SIZE, estimate_apex
 from mer_core.motion.crop import face_windows
 
@@ -127,6 +130,33 @@ def test_annotated_units_alone_on_the_real_sheet(standins, protocol, right):
 
 def test_estimated_units_alone_on_the_stand_in(standins):
     assert scores(evaluate(AuOnly(units="estimated"), open_dataset(standins / "casme2")))["uf1"] >= 0.85
+
+
+def test_flow_svm_on_real_flow(shared):
+    found = scores(evaluate("flow-svm", open_dataset(shared / "data/flow/megc2019.npz")))
+    assert found == pytest.approx({"accuracy": 0.7760, "uar": 0.7632, "uf1": 0.7555}, abs=5e-5)
+
+
+@pytest.mark.parametrize("name", ["casme2", "smic", "samm", None])
+def test_intervals_cover_and_true_nulls_stand_at_the_real_sizes(organisers, name):
+    """Subjects differ in how well they are recognised, and in which of two equal methods suits them."""
+    clips = pd.DataFrame([row for row in organisers if name in (None, row[0])])
+    sizes, rng = pd.crosstab([clips[0], clips[1]], clips[3]).to_numpy(), np.random.default_rng(0)
+
+    def run(ease):
+        right = expit(ease + rng.normal(0, 0.3, ease.shape) + [1.4, 0.8, 0.8])[..., None]
+        return rng.multinomial(sizes, np.where(np.eye(3), right, (1 - right) / 2))[..., None, :, :].astype(
+            float
+        )
+
+    truth = score_counts(run(rng.normal(0, 0.6, (4000, len(sizes), 1))).sum(axis=(0, 1, 2)))
+    covered, rejected = [], []
+    for ease in rng.normal(0, 0.6, (1000, len(sizes), 1)):
+        low, high = intervals(first := run(ease)).T
+        covered.append((low <= truth) & (truth <= high))
+        rejected.append(paired_test(first, run(ease)).p < 0.05)
+    assert np.all((np.mean(covered, axis=0) >= 0.93) & (np.mean(covered, axis=0) <= 0.97))
+    assert np.mean(rejected) <= 0.065
 
 
 def test_the_other_real_sheets(shared):

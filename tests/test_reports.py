@@ -74,7 +74,7 @@ def test_a_second_run_trains_nothing_and_keeps_the_other_pages(smoke):
 
 def test_a_dry_run_estimates_and_writes_nothing(tmp_path, empty_store):
     result = run_mer("report", "madfn-results", "--params", "smoke", "--dry-run", "--out", tmp_path / "out")
-    assert "To train: 18 folds and 9 pre-trainings, in about" in result.stderr
+    assert "To train: 72 folds and 9 pre-trainings, in about" in result.stderr
     assert not (tmp_path / "out").exists() and not (empty_store / "folds").exists()
 
 

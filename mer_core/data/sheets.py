@@ -37,10 +37,12 @@ class Sheet:
     unused: tuple[str, ...]  # titles of the other columns
 
 
-def read_sheets(path: Path, columns: Columns, required: Collection[str]) -> list[Sheet]:
+def read_sheets(
+    path: Path, columns: Columns, required: Collection[str], max_bytes: int = MAX_BYTES
+) -> list[Sheet]:
     """Every tab of a file that has the required columns; at least one."""
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path.name} is past the limit of {MAX_BYTES // 10**6} MB for a sheet")
+    if path.stat().st_size > max_bytes:
+        raise UserError(f"{path.name} is past the limit of {max_bytes // 10**6} MB for a sheet")
     sheets, closest = [], set[str]()
     for tab, grid in _grids(path):
         for line, cells in enumerate(grid[:_HEADER_WITHIN], 1):

@@ -1,17 +1,18 @@
 """A Fit is the unit of work. A Fold applies one to clips that it has never seen."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset
-from mer_core.errors import UserError
+from mer_core.errors import UserError, unknown
 from mer_core.evaluation.executor import Execution
 from mer_core.evaluation.fingerprint import class_key, key_of
 from mer_core.evaluation.inputs import Sample, prepare
-from mer_core.methods.base import Method, Pretraining, Stage
+from mer_core.methods.base import Method, Pretraining, Stage, StorableMethod
 
 AnyStage = TypeVar("AnyStage", bound=Stage, covariant=True)
 
@@ -36,6 +37,12 @@ class Fit(Generic[AnyStage]):
         return [self.classes.index(sample.clip.label) for sample in self.training if self.classes]
 
     @cached_property
+    def subjects(self) -> list[int]:
+        """Numbered as they appear, so that their names cannot matter."""
+        numbers: dict[str, int] = {}
+        return [numbers.setdefault(sample.clip.person, len(numbers)) for sample in self.training]
+
+    @cached_property
     def random_seed(self) -> int:
         """From the seed and the training clips alone, so neither workers nor order of work can matter."""
         return int(
@@ -49,7 +56,9 @@ class Fit(Generic[AnyStage]):
     @cached_property
     def key(self) -> str:
         inputs, parent = [sample.key for sample in self.training], self.parent and self.parent.key
-        return key_of(self.recipe, inputs, self.classes, self.targets, self.random_seed, parent)
+        return key_of(
+            self.recipe, inputs, self.classes, self.targets, self.subjects, self.random_seed, parent
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +66,8 @@ class Fold:
     fit: Fit[Method]
     held_out: Sequence[Sample]
     keep_weights: bool = False
+    every_epoch: bool = False  # record the predictions after each
+    epoch: int | None = None  # whose predictions count, if inner folds have chosen one; else the last
 
     @cached_property
     def key(self) -> str:
@@ -89,38 +100,46 @@ def shares_people(a: Iterable[Clip], b: Iterable[Clip]) -> bool:
     return not marks(a).isdisjoint(marks(b))
 
 
-def leave_one_subject_out(
+def without(people: Collection[str], fit: Fit[AnyStage]) -> Fit[AnyStage]:
+    """The same fit, and its pre-training, on everybody else."""
+    others = [sample for sample in fit.training if sample.clip.person not in people]
+    return replace(fit, training=others, parent=without(people, fit.parent) if fit.parent else None)
+
+
+def leave_one_out(
     method: Method,
     dataset: Dataset,
     seeds: Iterable[int],
     execution: Execution,
     keep_weights: Collection[str] = (),
     pretrain_on: Sequence[Clip] = (),
+    hold_out: str = "subject",
 ) -> list[Fold]:
-    """One fold per subject and seed. The first seed's folds of the `keep_weights` subjects keep theirs.
+    """One fold per seed and subject, or dataset. The first seed's folds of `keep_weights` keep theirs.
 
     Pre-training sees each fold's training subjects or, once for all folds, the clips of other people.
     """
-    if len(dataset.require_sound().subjects) < 2 or len(dataset.classes) < 2:
-        raise UserError(f"leaving one subject out needs two subjects and two classes, unlike {dataset!r}")
+    if hold_out not in ("subject", "dataset"):
+        raise UserError(unknown("unit to hold out", hold_out, ["subject", "dataset"]))
+    groups: dict[str, set[str]] = defaultdict(set)
+    for clip in dataset.require_sound():
+        groups[clip.person if hold_out == "subject" else clip.dataset].add(clip.person)
+    if len(groups) < 2 or len(dataset.classes) < 2:
+        raise UserError(
+            f"leaving one {hold_out} out needs two {hold_out}s and two classes, unlike {dataset!r}"
+        )
     if shares_people(pretrain_on, dataset):
         raise UserError(
             f"pretrain_on holds subjects of {dataset.title}, which would leak into their own folds"
         )
-    whole = fit_on(method, dataset.clips, execution)
-    stage = method.pretraining
-    whole_parent = fit_on(stage, pretrain_on or dataset.clips, execution) if stage else None
-
-    def without(person: str, fit: Fit, seed: int, parent: Fit | None = None) -> Fit:
-        others = [sample for sample in fit.training if sample.clip.person != person]
-        return Fit(fit.stage, fit.recipe, others, seed, parent)
-
+    whole, stage = fit_on(method, dataset.clips, execution), method.pretraining
+    parent = fit_on(stage, pretrain_on or dataset.clips, execution) if stage else None
     return [
         Fold(
-            without(person, whole, seed, without(person, whole_parent, seed) if whole_parent else None),
-            [sample for sample in whole.training if sample.clip.person == person],
-            person in keep_weights and turn == 0,
+            without(people, replace(whole, seed=seed, parent=replace(parent, seed=seed) if parent else None)),
+            [sample for sample in whole.training if sample.clip.person in people],
+            name in keep_weights and turn == 0 and isinstance(method, StorableMethod),
         )
         for turn, seed in enumerate(seeds)
-        for person in dataset.subjects
+        for name, people in sorted(groups.items())
     ]

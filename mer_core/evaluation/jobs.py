@@ -17,11 +17,11 @@ from mer_core.evaluation import store
 from mer_core.evaluation.executor import tick
 from mer_core.evaluation.fingerprint import code_key
 from mer_core.evaluation.folds import Fit, Fold
-from mer_core.methods.base import Method, Predictor, Pretraining, Stage, TrainingSet
+from mer_core.methods.base import Method, Predictor, Pretraining, Stage, TrainingSet, Weights
 
 CHECKPOINT_SECONDS = 30  # an epoch that ends sooner after the last checkpoint is not worth writing out
 _LIBRARIES = ("mer-core", "torch", "timm", "numpy", "numba", "scikit-learn")
-_PROBE_CLIPS = 32
+_PROBE_CLIPS = 16
 
 Round = TypeVar("Round")
 
@@ -36,9 +36,11 @@ class Job:
     parent: str | None
     inputs: list[np.ndarray]
     targets: list[int]
+    subjects: list[int]
     seed: int
     held_out: list[np.ndarray]
     keep_weights: bool
+    every_epoch: bool
     device: str
     store: str
 
@@ -55,9 +57,11 @@ class Job:
             parent=fit.parent.key if fit.parent else None,
             inputs=[sample.inputs for sample in fit.training],
             targets=fit.targets,
+            subjects=fit.subjects,
             seed=fit.random_seed,
             held_out=[sample.inputs for sample in held_out],
             keep_weights=keep,
+            every_epoch=isinstance(work, Fold) and work.every_epoch,
             device=device,
             store=str(store.store_folder()),
         )
@@ -70,16 +74,23 @@ def work(job: Job) -> dict[str, Any]:
     if isinstance(job.stage, Pretraining):
         _pretrain(job, job.stage)
         return {}
-    *_, predictor = _ticking(job, _fit(job))
-    probabilities = predictor(np.stack(job.held_out))
+    held_out, by_epoch = np.stack(job.held_out), []
+    for predictor in _ticking(job, _fit(job)):
+        if job.every_epoch:
+            by_epoch.append(predictor(held_out).tolist())
+    probabilities = predictor(held_out)
+    if probabilities.shape != (len(held_out), max(job.targets) + 1):
+        raise UserError(
+            f"the model gives {probabilities.shape[1:]} outputs for {max(job.targets) + 1} classes"
+        )
     if not np.isfinite(probabilities).all():
         raise UserError("training diverged: lower the learning rate")
     if job.keep_weights:
-        store.save_weights(job.key, predictor.weights())
-    seconds = round(time.perf_counter() - start, 2)
+        store.save_weights(job.key, cast(Any, predictor).weights())
     return {
         "probabilities": probabilities.tolist(),
-        "seconds": seconds,
+        "by_epoch": by_epoch,
+        "seconds": round(time.perf_counter() - start, 2),
         "device": job.device,
         "versions": _versions(),
     }
@@ -88,8 +99,8 @@ def work(job: Job) -> dict[str, Any]:
 def probe(job: Job) -> float:
     """The FLOPs a second that this worker reaches, from a second short epoch of the fit."""
     _set_up(job)
-    inputs, targets = job.inputs[:_PROBE_CLIPS], job.targets[:_PROBE_CLIPS]
-    training = TrainingSet(np.stack(inputs), np.array(targets), max(job.targets) + 1, job.seed)
+    count = _PROBE_CLIPS if job.stage.rounds > 1 else len(job.inputs)  # an estimator is fitted whole
+    inputs, training = job.inputs[:count], _training_set(job, count)
     times = [time.perf_counter()]
     for _ in islice(cast(Method, job.stage).fit(training, job.device), 2):
         if job.device != "cpu":
@@ -108,14 +119,18 @@ def _set_up(job: Job) -> None:
         torch.backends.cudnn.allow_tf32 = False  # float32 in a key means float32
 
 
+def _training_set(job: Job, count: int | None = None, pretrained: Weights | None = None) -> TrainingSet:
+    inputs, targets, subjects = (
+        np.stack(each[:count]) for each in cast(Any, (job.inputs, job.targets, job.subjects))
+    )
+    return TrainingSet(inputs, targets, max(job.targets) + 1, job.seed, pretrained, subjects)
+
+
 def _fit(job: Job) -> Iterator[Predictor]:
     pretrained = store.load_weights(job.parent) if job.parent else None
     if job.parent and not pretrained:
         raise UserError("pre-trained weights have vanished from the store: run again")
-    training = TrainingSet(
-        np.stack(job.inputs), np.array(job.targets), max(job.targets) + 1, job.seed, pretrained
-    )
-    return cast(Method, job.stage).fit(training, job.device)
+    return cast(Method, job.stage).fit(_training_set(job, pretrained=pretrained), job.device)
 
 
 def _pretrain(job: Job, stage: Pretraining) -> None:

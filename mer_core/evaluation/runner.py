@@ -4,6 +4,7 @@ import shutil
 import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from mer_core.errors import UserError
 from mer_core.evaluation import jobs, store
@@ -20,10 +21,15 @@ def unfinished(folds: Iterable[Fold]) -> list[Fold]:
     """The distinct folds that the store cannot answer."""
     lacking: dict[str, Fold] = {}
     for fold in folds:
-        if not store.load_record("folds", fold.key) or (
-            fold.keep_weights and not store.has_weights(fold.fit.key)
-        ):
-            lacking[fold.key] = fold if fold.keep_weights else lacking.get(fold.key, fold)
+        record = store.load_record("folds", fold.key)
+        lacks_weights = fold.keep_weights and not store.has_weights(fold.fit.key)
+        if not record or lacks_weights or (fold.every_epoch and not record.get("by_epoch")):
+            twin = lacking.get(fold.key, fold)
+            lacking[fold.key] = replace(
+                fold,
+                keep_weights=fold.keep_weights or twin.keep_weights,
+                every_epoch=fold.every_epoch or twin.every_epoch,
+            )
     return list(lacking.values())
 
 

@@ -28,7 +28,7 @@ class AccumulationSettings(Settings):
         return self
 
 
-class AccumulationInputs(AccumulationSettings, Inputs):
+class Accumulation(AccumulationSettings, Inputs):
     def __call__(self, clip: Clip) -> np.ndarray:
         """(levels, size, size) in 0..1."""
         frames = clip.frames(self.size)

@@ -1,8 +1,8 @@
 """What every method is: frozen settings, inputs from one clip, a fit, and probabilities."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -16,15 +16,13 @@ Weights = dict[str, np.ndarray]
 class Inputs(Settings):
     """Turns one unlabelled clip into an array. Methods with equal Inputs share the stored arrays."""
 
+    needs_frames: ClassVar[bool] = True  # else it takes precomputed inputs too
+
     @abstractmethod
     def __call__(self, clip: Clip) -> np.ndarray: ...
 
 
-class Predictor(Protocol):
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        """(clips, ...) inputs to (clips, classes) probabilities."""
-
-    def weights(self) -> Weights: ...
+Predictor = Callable[[np.ndarray], np.ndarray]  # (clips, ...) inputs to (clips, classes) probabilities
 
 
 class Snapshot(Protocol):
@@ -43,6 +41,7 @@ class TrainingSet:
     classes: int
     seed: int
     pretrained: Weights | None = None  # of the method's pre-training
+    subjects: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # (clips,), for inner folds
 
 
 class Stage(Settings):
@@ -102,6 +101,10 @@ class Method(Stage):
     @abstractmethod
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
         """Yield the predictor after each epoch. The last one is evaluated."""
+
+
+class StorableMethod(Method):
+    """One whose predictors have a `weights()` method, and so can be kept."""
 
     @abstractmethod
     def restore(self, weights: Weights, classes: int) -> Predictor:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from mer_core.methods.accumulation_inputs import AccumulationInputs, AccumulationSettings
-from mer_core.methods.base import Method, TrainingSet, Weights
+from mer_core.methods.accumulation_inputs import Accumulation, AccumulationSettings
+from mer_core.methods.base import StorableMethod, TrainingSet, Weights
 
 if TYPE_CHECKING:  # torch takes seconds to import, and a full store needs none of it
     from mer_core.methods.training import NetworkPredictor
@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # torch takes seconds to import, and a full store needs none 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 
-class DualBranch(AccumulationSettings, Method):
+class DualBranch(AccumulationSettings, StorableMethod):
     name: ClassVar[str] = "dual-branch"
 
     branches: PositiveInt = 2  # the levels are dealt to them in order
@@ -37,8 +37,8 @@ class DualBranch(AccumulationSettings, Method):
         return self
 
     @property
-    def inputs(self) -> AccumulationInputs:
-        return AccumulationInputs(**{name: getattr(self, name) for name in AccumulationInputs.model_fields})
+    def inputs(self) -> Accumulation:
+        return Accumulation(**{name: getattr(self, name) for name in Accumulation.model_fields})
 
     @property
     def alphas_by_branch(self) -> list[np.ndarray]:

@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from mer_core.data.clips import Clip
 from mer_core.methods.au_only import AuOnly
-from mer_core.methods.base import Inputs, Method, TrainingSet, Weights
+from mer_core.methods.base import Inputs, StorableMethod, TrainingSet, Weights
 from mer_core.methods.reconstruction import Reconstruction, ReconstructionSettings
 from mer_core.methods.units import UnitInputs, UnitSource
 
@@ -33,7 +33,7 @@ class ApexInputs(Inputs):
         return self.record(image, UnitInputs(units=self.units)(clip) if self.units else np.zeros(1))
 
 
-class Madfn(ReconstructionSettings, Method):
+class Madfn(ReconstructionSettings, StorableMethod):
     name: ClassVar[str] = "madfn"
 
     fusion: Literal["none", "concatenate", "sum", "multiply", "audf", "audf-e"] = "audf-e"

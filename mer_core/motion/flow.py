@@ -35,11 +35,22 @@ def flows_from_first(frames: np.ndarray) -> Iterator[np.ndarray]:
     return (dis.calc(frames[0], frame, None) for frame in frames[1:])
 
 
-def estimate_units(frames: np.ndarray, apex: int) -> np.ndarray:
-    """One signed strength per entry of FACS_REGIONS, from square face crops; about unit length in all."""
+def apex_flow(frames: np.ndarray, apex: int) -> np.ndarray:
+    """(H, W, 2) from the onset to the frames around the apex, less the head's drift."""
     around_apex = frames[max(1, apex - 1) : apex + 2]
     flow = np.mean(list(flows_from_first(np.concatenate([frames[:1], around_apex]))), axis=0)
-    flow -= np.median(flow, axis=(0, 1))  # the head's drift
+    return flow - np.median(flow, axis=(0, 1))
+
+
+def with_strain(flow: np.ndarray) -> np.ndarray:
+    """(H, W, 2) to (H, W, 3), adding how much the skin is stretched or sheared."""
+    (u_y, u_x), (v_y, v_x) = np.gradient(flow[..., 0]), np.gradient(flow[..., 1])
+    return np.dstack([flow, np.sqrt(u_x**2 + v_y**2 + (u_y + v_x) ** 2 / 2)])
+
+
+def estimate_units(frames: np.ndarray, apex: int) -> np.ndarray:
+    """One signed strength per entry of FACS_REGIONS, from square face crops; about unit length in all."""
+    flow = apex_flow(frames, apex)
     extent = np.array([2, 2 * CROP_HEIGHT / CROP_WIDTH])  # of the crop, in pupil distances
     flow *= extent / len(flow)
     x, y = np.meshgrid(*np.outer(extent, (np.arange(len(flow)) + 0.5) / len(flow) - 0.5))

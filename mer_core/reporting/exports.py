@@ -16,12 +16,14 @@ from mer_core.data.footage import open_footage
 from mer_core.errors import UserError
 from mer_core.evaluation.executor import Execution
 from mer_core.evaluation.inputs import map_clips, prepare
-from mer_core.evaluation.metrics import scores
+from mer_core.evaluation.metrics import METRICS, scores, tally
+from mer_core.evaluation.selection import Best
+from mer_core.evaluation.statistics import intervals, seed_spread
 from mer_core.evaluation.store import FORMAT, write_atomically
 from mer_core.methods.base import Method
 
 
-def write_csv(table: pd.DataFrame, file: Path) -> None:
+def csv_text(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def as_text(cell: Any) -> Any:
@@ -30,14 +32,22 @@ def write_csv(table: pd.DataFrame, file: Path) -> None:
         )
         return f"'{cell}" if is_formula else cell
 
-    write_atomically(file, table.map(as_text).to_csv(index=False, lineterminator="\n").encode())
+    return table.map(as_text).to_csv(index=False, lineterminator="\n")
 
 
-def run_record(results: pd.DataFrame, method: Method, dataset: Dataset) -> dict[str, Any]:
+def write_csv(table: pd.DataFrame, file: Path) -> None:
+    write_atomically(file, csv_text(table).encode())
+
+
+def run_record(results: pd.DataFrame, method: Method | Best, dataset: Dataset) -> dict[str, Any]:
+    counts = tally(results)
+    spread = seed_spread(counts)
     return {
         "format": FORMAT,
         "clips": len(dataset),
         **scores(results),
+        "intervals": dict(zip(METRICS, intervals(counts).tolist(), strict=True)),
+        "seed_spread": None if spread is None else dict(zip(METRICS, spread.tolist(), strict=True)),
         "by_dataset": {name: scores(rows) for name, rows in results.groupby("dataset")},
         "subjects": len(dataset.subjects),
         "seeds": results["seed"].nunique(),

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 
-from mer_core.evaluation.metrics import confusion
+from mer_core.evaluation.metrics import METRICS, confusion, score_counts
+from mer_core.evaluation.statistics import intervals
 from mer_core.reporting.figures import Plot, drawing, wrap
-from mer_core.reporting.tables import percent_scores
+from mer_core.reporting.score_tables import tallies
 
 
 @contextmanager
@@ -35,10 +36,22 @@ def plot_sweep(results: pd.DataFrame, label: str) -> Plot:
     """Each score across the variants, in their order."""
     with _panels(f"Accuracy, UAR and UF1 by {label}", _by_dataset(results), 3.6) as (plot, panels):
         for axes, rows in panels:
-            for (metric, values), marker in zip(percent_scores(rows).items(), "os^", strict=True):
-                axes.plot(values.index, values, marker=marker, label=metric)
+            counts = tallies(rows)
+            means = 100 * np.array([score_counts(each.sum(axis=0)).mean(axis=0) for each in counts.values()])
+            limits = 100 * np.array([intervals(each) for each in counts.values()])  # (variants, metrics, 2)
+            for at, (metric, marker) in enumerate(zip(METRICS.values(), "os^", strict=True)):
+                reach = abs(limits[:, at].T - means[:, at])
+                axes.errorbar(
+                    np.arange(len(counts)) + 0.08 * (at - 1),
+                    means[:, at],
+                    reach,
+                    marker=marker,
+                    label=metric,
+                    elinewidth=0.8,
+                )
+            axes.set_xticks(range(len(counts)), [wrap(name, 12) for name in counts])
             axes.axhline(100 / rows["label"].nunique(), color="grey", linestyle=":", label="chance (UAR)")
-            axes.set(xlabel=label, ylabel="measured score, %", ylim=(0, 102), xmargin=0.15)
+            axes.set(xlabel=label, ylabel="measured score, %, with 95% interval", ylim=(0, 102), xmargin=0.15)
             axes.legend(loc="lower center", ncols=2)
     return plot
 
@@ -54,6 +67,33 @@ def plot_confusion(results: pd.DataFrame) -> Plot:
                 shares, annot=texts, fmt="", cmap="Blues", vmin=0, vmax=100, cbar=False, square=True, ax=axes
             )
             axes.set(xlabel="predicted class", ylabel="true class")
+    return plot
+
+
+def plot_subjects(results: pd.DataFrame) -> Plot:
+    """Of one variant: each subject's accuracy against their number of clips."""
+    with _panels("Accuracy by subject", _by_dataset(results), 3.6) as (plot, panels):
+        for axes, rows in panels:
+            right = rows["label"] == rows["predicted"]
+            subjects = right.groupby([rows["dataset"], rows["subject"]]).agg(["mean", "size"])
+            subjects = subjects.assign(clips=subjects["size"] // rows["seed"].nunique()).reset_index()
+            for (clips, accuracy), alike in subjects.groupby(["clips", "mean"]):
+                axes.plot(clips, 100 * accuracy, "o", color="C0")
+                axes.annotate(
+                    wrap(", ".join(alike["subject"]), 16),
+                    (clips, 100 * accuracy),
+                    (5, 0),
+                    textcoords="offset points",
+                    va="center",
+                    size=7,
+                )
+            axes.axhline(100 * right.mean(), color="grey", linestyle=":")
+            axes.set(
+                xlabel="the subject's clips",
+                ylabel="accuracy, %",
+                ylim=(-4, 106),
+                xlim=(0, 1.4 * subjects["clips"].max()),
+            )
     return plot
 
 

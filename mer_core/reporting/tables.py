@@ -1,17 +1,12 @@
-"""Tables of scores and of datasets, with the reported figures beside ours."""
+"""Tables as a notebook shows them, and those that describe datasets."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from mer_core.data.catalogue import CATALOGUE
-from mer_core.data.clips import SYNTHETIC
 from mer_core.data.dataset import Dataset
-from mer_core.evaluation.metrics import METRICS, scores
-from mer_core.evaluation.results import ORACLE
-from mer_core.reporting.reported import Reported
 from mer_core.reporting.templating import render
 
 
@@ -19,6 +14,7 @@ from mer_core.reporting.templating import render
 class Tables:
     frames: dict[str, pd.DataFrame]  # by caption
     prose: bool = False  # cells hold sentences, and rows have no names
+    notes: dict[str, str] = field(default_factory=dict)  # by caption
 
     def _repr_html_(self) -> str:
         tables = {
@@ -27,53 +23,13 @@ class Tables:
             )
             for caption, frame in self.frames.items()
         }
-        return render("tables.html", tables=tables, prose=self.prose)
+        return render("tables.html", tables=tables, prose=self.prose, notes=self.notes)
 
     def __repr__(self) -> str:
-        return "\n\n".join(f"{caption}\n{frame.to_string()}" for caption, frame in self.frames.items())
-
-
-def percent_scores(results: pd.DataFrame) -> pd.DataFrame:
-    """Of one dataset's results: a row per variant, a column per metric."""
-    by_variant = {variant: scores(rows) for variant, rows in results.groupby("variant", sort=False)}
-    return 100 * pd.DataFrame.from_dict(by_variant, orient="index").rename(columns=METRICS)
-
-
-def by_source(results: pd.DataFrame) -> pd.DataFrame:
-    """A composite's results, followed by the same rows under each dataset that they came from."""
-    parts = results[results["reported_as"] == "composite"]
-    names = parts["dataset"].str.removesuffix(SYNTHETIC)
-    titles = names.map(lambda name: CATALOGUE[name].title) + " clips of: " + parts["run_on"]
-    return pd.concat([results, parts.assign(reported_as=names, run_on=titles)])
-
-
-def score_table(results: pd.DataFrame, reported: Reported | None = None) -> Tables:
-    """A table per dataset. One that no paper reports on stands beside all reported datasets."""
-    frames = {}
-    for (title, reported_as), rows in results.groupby(["run_on", "reported_as"], sort=False):
-        measured = "Measured" + ", synthetic" * bool(rows["dataset"].str.endswith(SYNTHETIC).any())
-        table = percent_scores(rows)
-        oracles = table.index.str.endswith(ORACLE)
-        blocks = {
-            measured: table[~oracles],
-            f"{measured}, annotated units{ORACLE}": table[oracles].rename(
-                lambda name: name.removesuffix(ORACLE)
-            ),
-        }
-        for name, figures in (reported or {}).items():
-            if name == reported_as or reported_as not in (reported or {}):
-                block = pd.DataFrame.from_dict(
-                    figures, orient="index", columns=list(METRICS.values()), dtype=float
-                )
-                where = CATALOGUE[name].title if name in CATALOGUE else "the composite"
-                blocks[f"Reported on {where}"] = block.dropna(axis=1, how="all")
-        seeds = rows["seed"].nunique()
-        clips = len(rows) // seeds // rows["variant"].nunique()
-        caption = f"{title}: percent, pooled over {clips} held-out clips" + f", mean of {seeds} seeds" * (
-            seeds > 1
+        return "\n\n".join(
+            f"{caption}\n{frame.to_string()}\n{self.notes.get(caption, '')}".rstrip()
+            for caption, frame in self.frames.items()
         )
-        frames[caption] = pd.concat({name: block for name, block in blocks.items() if len(block)}, axis=1)
-    return Tables(frames)
 
 
 def dataset_table(datasets: Iterable[Dataset], reported: Mapping[str, Mapping[str, int]]) -> Tables:

@@ -1,0 +1,118 @@
+"""An SVM on flow whose kernel knows some facts about faces. Inner folds choose among the candidates."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet
+from mer_core.methods.clip_inputs import Flow
+from mer_core.methods.grouping import subject_groups
+from mer_core.methods.learners import EstimatorPredictor
+
+# The views of a clip whose kernels are averaged, and the SVM's C. The broadest comes first and wins ties.
+CANDIDATES = tuple(
+    product([("field", "directions", "halves"), ("field",), ("directions",), ("halves",)], [1.0, 0.3])
+)
+_INNER_FOLDS = 10
+
+
+def _blur(x: np.ndarray, sigma: float, step: int) -> np.ndarray:
+    """Smoothing forgives small shifts between faces, and leaves fewer places worth keeping."""
+    from scipy.ndimage import gaussian_filter
+
+    smooth = gaussian_filter(x, sigma, mode="constant", axes=(2, 3))
+    return smooth.reshape(*x.shape[:2], -1, step, x.shape[3] // step, step).mean(axis=(3, 5))
+
+
+def _unit_rows(x: np.ndarray) -> np.ndarray:
+    flat = x.reshape(len(x), -1)
+    return flat / (np.linalg.norm(flat, axis=1, keepdims=True) + 1e-9)
+
+
+def views(flow: np.ndarray) -> dict[str, list[np.ndarray]]:
+    """(clips, 3, 28, 28) to each view's feature sets, (clips, features) each."""
+    motion = flow - np.median(flow, axis=(2, 3), keepdims=True)  # most of a face is at rest
+    rim = np.minimum(1, np.minimum(np.arange(1, 29), np.arange(28, 0, -1)) / 4)
+    motion = motion * np.outer(rim, rim)  # hair, jaw and background are not expression
+    angles = np.arange(8) * np.pi / 4
+    along = np.einsum("nchw,cd->ndhw", motion[:, :2], np.stack([np.cos(angles), np.sin(angles)])).clip(min=0)
+    # Opposite movements close together cancel in a smoothed field, but not once they are split by direction.
+    directions = np.sqrt(_blur(np.concatenate([along, motion[:, 2:].clip(min=0)], axis=1) ** 2, 1, 4))
+    field = _blur(motion, 0.8, 2)
+    return {
+        "field": [_unit_rows(field)],
+        "directions": [_unit_rows(directions)],
+        # Brows and mouth act independently, so clips may match in one and not in the other.
+        "halves": np.split(_unit_rows(field.swapaxes(1, 2)), 2, axis=1),
+    }
+
+
+def _mirrored(flow: np.ndarray) -> np.ndarray:
+    return flow[..., ::-1] * np.array([-1, 1, 1])[:, None, None]
+
+
+class _Kernels:
+    """Radial kernels against the training clips, unchanged when a face is mirrored."""
+
+    def __init__(self, training: np.ndarray) -> None:
+        self._training = views(training)
+
+    def __call__(self, flow: np.ndarray) -> dict[str, np.ndarray]:
+        from sklearn.metrics.pairwise import rbf_kernel
+
+        sides = [views(flow), views(_mirrored(flow))]
+        return {
+            view: np.mean(
+                [
+                    rbf_kernel(side[view][at], part, 1 / (part.var(axis=0).sum() + 1e-9))
+                    for at, part in enumerate(parts)
+                    for side in sides
+                ],
+                axis=0,
+            )
+            for view, parts in self._training.items()
+        }
+
+
+class FlowBest(Method):
+    name: ClassVar[str] = "flow-best"
+
+    @property
+    def inputs(self) -> Inputs:
+        return Flow()
+
+    def flops(self, inputs: Sequence[np.ndarray]) -> float:
+        return 5e5 * len(inputs) ** 2
+
+    def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
+        from sklearn.dummy import DummyClassifier
+        from sklearn.metrics import f1_score
+        from sklearn.svm import SVC
+
+        kernels, targets = _Kernels(training.inputs), training.targets
+        among_training = kernels(training.inputs)
+
+        def blend(by_view: dict[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
+            return np.mean([by_view[name] for name in names], axis=0)
+
+        def svm(kernel: np.ndarray, rows: np.ndarray, c: float) -> Any:
+            model = (
+                SVC(C=c, kernel="precomputed", class_weight="balanced")
+                if len(set(targets[rows])) > 1
+                else DummyClassifier()
+            )
+            return model.fit(kernel[np.ix_(rows, rows)], targets[rows])
+
+        def inner_uf1(candidate: tuple[Sequence[str], float]) -> float:
+            kernel, predicted = blend(among_training, candidate[0]), np.zeros_like(targets)
+            for held_out in subject_groups(training.subjects, _INNER_FOLDS):
+                rest = np.setdiff1d(everyone, held_out)
+                predicted[held_out] = svm(kernel, rest, candidate[1]).predict(kernel[np.ix_(held_out, rest)])
+            return f1_score(targets, predicted, average="macro")
+
+        everyone = np.arange(len(targets))
+        names, c = max(CANDIDATES, key=inner_uf1)
+        predictor = EstimatorPredictor(svm(blend(among_training, names), everyone, c))
+        yield lambda flow: predictor(blend(kernels(flow), names))
