@@ -123,5 +123,4 @@ def test_twenty_label_shuffles_score_at_chance(demo, name):
     plans = [study.plan(study.params.method(name), shuffled(study.datasets[0], seed)) for seed in range(20)]
     study.train([fold for folds in plans for fold in folds])
     uar = np.mean([scores(predictions(folds))["uar"] for folds in plans])
-    print(name, uar)
     assert uar <= 1 / 3 + 0.04
