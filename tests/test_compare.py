@@ -63,6 +63,7 @@ def test_latex_keeps_names_as_text(mer, run, theirs, tmp_path):
         (lambda rows: pd.concat([rows, rows[:1]]), "twice in one seed"),
         (lambda rows: rows.assign(GT=rows["Pred"]), "different true labels"),
         (lambda rows: rows.assign(Pred="happy"), "spell the classes alike"),
+        (lambda rows: rows.assign(seed=[1] + [0] * 83), "seed 1 has 1 clips"),
         (lambda rows: rows.drop(columns="Pred"), "no column 'predicted'"),
     ],
 )

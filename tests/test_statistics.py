@@ -29,7 +29,7 @@ def uf1(rows):
 
 
 def test_the_interval_is_a_plain_jackknife_on_the_logit_scale():
-    rows = results_of("x", 0.6)
+    rows = pd.concat([results_of("x", 0.9).query("subject < 4"), results_of("x", 0.1).query("subject >= 4")])
     left_out = special.logit([uf1(rows[rows["subject"] != subject]) for subject in range(8)])
     error = np.sqrt(7 / 8 * ((left_out - left_out.mean()) ** 2).sum())
     expected = special.expit(stats.t.interval(0.95, 7, special.logit(uf1(rows)), error))
@@ -39,6 +39,13 @@ def test_the_interval_is_a_plain_jackknife_on_the_logit_scale():
 def test_a_perfect_score_still_has_an_interval():
     low, high = statistics.intervals(tally(results_of("x", 1)))[0]
     assert 0.8 < low < 0.95 and high == 1
+
+
+def test_subjects_who_score_almost_alike_do_not_shrink_the_interval_below_the_binomial_one():
+    counts = np.tile([[3.0, 1], [0, 3]], (6, 1, 1, 1))
+    counts[0] = counts[0, :, ::-1, ::-1]
+    wilson = stats.binomtest(36, 42).proportion_ci(method="wilson")
+    np.testing.assert_allclose(statistics.intervals(counts), [wilson] * 3, atol=0.02)
 
 
 def test_the_paired_test_counts_every_swap():

@@ -24,7 +24,7 @@ def test_an_untidy_table_gives_the_same_clips(table, suffix, separator):
         [],
         ["", *(f" {title.title()} " for title in header), ""],
         *(
-            ["", f".\\{path}", f" {subject}", f"{label.upper()} ", "30,0", "TRUE", ""]
+            ["", f".\\{path}", f" {subject}", f"{label.upper()}. ", "30,0", "TRUE", ""]
             for path, subject, label, *_ in reversed(rows)
         ),
         [""] * 7,

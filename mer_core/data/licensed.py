@@ -11,7 +11,7 @@ from mer_core.data.clips import Clip
 from mer_core.data.dataset import Finding, Source
 from mer_core.data.entries import Entry, Listing
 from mer_core.data.layouts import Folder, Variant, choose_copy, is_sheet
-from mer_core.data.names import loose, plain, subject_name
+from mer_core.data.names import class_name, loose, plain, subject_name
 from mer_core.data.sheets import ANNOTATIONS, Row, read_sheets
 from mer_core.errors import UserError
 
@@ -138,7 +138,7 @@ def _join(sheet: CodingSheet, variant: Variant, folders: list[Folder]) -> Listin
         near = by_name.get((subject, loose(name))) or by_name.get((subject, loose(row["filename"])), [])
         near = [folder for folder in near if plain(folder.name) == plain(name)] or near
         listed.update(near)
-        clip = Clip(dataset, subject, name, plain(row["label"]), facts.fps, cropped=variant.cropped)
+        clip = Clip(dataset, subject, name, class_name(row["label"]), facts.fps, cropped=variant.cropped)
         if len(near) > 1:
             findings.append(
                 Finding.fault(clip.id, f"both {near[0].path} and {near[1].path} match its row", "Remove one")

@@ -10,8 +10,13 @@ from mer_core.data.clips import SYNTHETIC
 
 
 def plain(text: str) -> str:
-    """Without letter case, stray spaces or compatibility characters: how classes are spelt."""
+    """Without letter case, stray spaces or compatibility characters."""
     return " ".join(unicodedata.normalize("NFKC", text).lower().split())
+
+
+def class_name(text: str) -> str:
+    """`Happy`, `happy ` and `happy.` are one class."""
+    return plain(text).rstrip(".,; ") or plain(text)
 
 
 def bare(text: str) -> str:

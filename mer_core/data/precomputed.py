@@ -10,7 +10,7 @@ import numpy as np
 from mer_core.data.clips import SYNTHETIC, Clip
 from mer_core.data.dataset import Source
 from mer_core.data.entries import Entry, Listing
-from mer_core.data.names import dataset_name, plain, subject_name, usual_spellings
+from mer_core.data.names import class_name, dataset_name, plain, subject_name, usual_spellings
 from mer_core.errors import UserError
 
 
@@ -38,6 +38,6 @@ def list_precomputed(path: Path, name: str) -> Listing:
         known = dataset_name(origin)
         person = subject_name(known, subject) if known else usual[subject]
         digest = hashlib.sha256(inputs.tobytes()).hexdigest()[:32]
-        found = Clip(known or name, person, clip, plain(label), precomputed=inputs, digest=digest)
+        found = Clip(known or name, person, clip, class_name(label), precomputed=inputs, digest=digest)
         entries.append(Entry(replace(found, generated=origin.endswith(SYNTHETIC))))
     return Listing(Source(name, "precomputed inputs"), entries)

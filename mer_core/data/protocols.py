@@ -9,7 +9,7 @@ from pydantic import field_validator
 
 from mer_core.data.dataset import Finding
 from mer_core.data.entries import Entry, Listing
-from mer_core.data.names import names_clip, plain
+from mer_core.data.names import class_name, names_clip, plain
 from mer_core.errors import UserError, unknown
 from mer_core.settings import Settings, read_yaml
 
@@ -23,7 +23,7 @@ class Protocol(Settings):
     @field_validator("labels")
     @classmethod
     def _spelt_plainly(cls, labels: dict[str, str] | None) -> dict[str, str] | None:
-        return labels and {plain(label): plain(name) for label, name in labels.items()}
+        return labels and {class_name(label): class_name(name) for label, name in labels.items()}
 
 
 def _keep(*labels: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Finding, Source
 from mer_core.data.entries import Entry, Listing, is_blank
-from mer_core.data.names import dataset_name, plain, subject_key, subject_name, usual_spellings
+from mer_core.data.names import class_name, dataset_name, subject_key, subject_name, usual_spellings
 from mer_core.data.sheets import ANNOTATIONS, Row, Sheet, read_sheets
 from mer_core.errors import UserError
 
@@ -65,7 +65,7 @@ def list_table(path: Path, name: str, fps: float | None) -> Listing:
         subject = subject_name(known, row["subject"]) if known else usual[row["subject"]]
         entries.append(
             Entry(
-                Clip(known or name, subject, clip_name, plain(row["label"]), fps or 0, cropped=False),
+                Clip(known or name, subject, clip_name, class_name(row["label"]), fps or 0, cropped=False),
                 file,
                 row,
             )

@@ -37,10 +37,8 @@ def intervals(counts: np.ndarray) -> np.ndarray:
     score, left_out = (
         np.clip(_score(each), 0.5 / clips, 1 - 0.5 / clips) for each in (total, total - counts)
     )
-    margin = _margin(logit(left_out))
-    # Subjects who all score alike leave the jackknife nothing to go on, but the clips are still few.
-    binomial = 1.96 / np.sqrt(clips * score * (1 - score))
-    margin = np.where(margin < 1e-9, binomial, margin)
+    # A few subjects can score alike by luck, which would promise more than even the clips allow.
+    margin = np.maximum(_margin(logit(left_out)), 1.96 / np.sqrt(clips * score * (1 - score)))
     low, high = expit(logit(score) - margin), expit(logit(score) + margin)
     return np.stack([np.minimum(low, _score(total)), np.maximum(high, _score(total))], axis=1)
 

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from mer_core.data.catalogue import CATALOGUE
 from mer_core.data.dataset import Dataset
 from mer_core.evaluation.metrics import METRICS, score_counts
 from mer_core.evaluation.results import epoch_tallies
+from mer_core.evaluation.statistics import intervals
 from mer_core.methods.base import Method
 from mer_core.reporting.tables import Tables
 from mer_core.study import Study
@@ -42,7 +44,7 @@ def best_guesses(class_sizes: np.ndarray, guesses: int) -> np.ndarray:
 
 
 def audit_table(study: Study, method: Method, shuffles: int = 3, guesses: int = 800) -> Tables:
-    frames = {}
+    frames, notes = {}, {}
     for dataset in study.usable_by(method):
         honest = [
             replace(fold, every_epoch=True) for fold in study.plan(method, dataset) if fold.fit.seed == 0
@@ -69,7 +71,9 @@ def audit_table(study: Study, method: Method, shuffles: int = 3, guesses: int = 
         }
         caption = f"{dataset.title}: {method.name}, percent. Only the first row is a result."
         frames[caption] = 100 * pd.DataFrame.from_dict(rows, orient="index", columns=list(METRICS.values()))
-    return Tables(frames)
+        low, high = 100 * intervals(last[:, None])[-1]
+        notes[caption] = f"The honest UF1's 95% interval over subjects is {low:.0f} to {high:.0f}."
+    return Tables(frames, notes=notes)
 
 
 def whole_clips(accuracy: float, clips: int) -> int | None:
@@ -93,7 +97,7 @@ def whole_clip_table(
                         for clips in sizes[dataset]
                         if (right := whole_clips(accuracy, clips))
                     ]
-                    rows.setdefault((table, name), {})[dataset] = (
+                    rows.setdefault((table, name), {})[CATALOGUE[dataset].title] = (
                         f"{accuracy:.2f}: {' or '.join(fits) or 'no exact count'}"
                     )
     return Tables({"Reported accuracies as numbers of clips": pd.DataFrame.from_dict(rows, orient="index")})

@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from mer_core.data.clips import SYNTHETIC
-from mer_core.data.names import dataset_name, loose, plain, subject_key
+from mer_core.data.entries import is_blank
+from mer_core.data.names import class_name, dataset_name, loose, subject_key
 from mer_core.data.sheets import ANNOTATIONS, read_sheets
 from mer_core.errors import UserError
 from mer_core.evaluation.metrics import METRICS
@@ -72,8 +73,8 @@ def _read_predictions(path: Path) -> pd.DataFrame:
         variant=(file.resolve().parent.name if ours else file.stem) + ORACLE * bool(oracle),
         subject=table["subject"].map(subject_key),
         clip=table["clip"].map(loose),
-        label=table["label"].map(plain),
-        predicted=table["predicted"].map(plain),
+        label=table["label"].map(class_name),
+        predicted=table["predicted"].map(class_name),
     )
 
 
@@ -91,6 +92,10 @@ def _aligned(table: pd.DataFrame, first: pd.DataFrame) -> pd.DataFrame:
         )
     truth = first.drop_duplicates(key)[[*key, "dataset", "label"]].rename(columns={"label": "class"})
     joined = table.drop(columns="dataset").merge(truth, on=key)
+    if (sizes := table.groupby("seed").size()).nunique() > 1:
+        raise UserError(
+            f"{name}'s seed {sizes.idxmin()} has {sizes.min()} clips, and another has {sizes.max()}"
+        )
     if len(joined) != len(table) or (joined.groupby("seed").size() != len(truth)).any():
         shared, own = (len(each.drop_duplicates(key)) for each in (joined, table))
         raise UserError(
@@ -113,10 +118,12 @@ def _read_reported(file: Path) -> pd.DataFrame:
     table = _read(file, _FIGURES, ["method"])
     try:
         figures = table[list(METRICS)].map(
-            lambda cell: float("nan" if cell in ("-", "–") else str(cell).rstrip("% ").replace(",", "."))
+            lambda cell: float("nan" if is_blank(str(cell)) else str(cell).rstrip("% ").replace(",", "."))
         )
     except ValueError as error:
         raise UserError(f"{file}: {error}") from None
+    if len(empty := table["method"][figures.isna().all(axis=1)]):
+        raise UserError(f"{file} gives no accuracy, uar or uf1 for {empty.iloc[0]}")
     if (figures > 1).any(axis=None) and (figures <= 1).any(axis=None):
         raise UserError(f"{file} mixes fractions and percentages")
     figures = (figures * (1 if (figures > 1).any(axis=None) else 100)).map(

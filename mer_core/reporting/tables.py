@@ -1,5 +1,6 @@
 """Tables as a notebook shows them, and those that describe datasets."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 
@@ -22,6 +23,10 @@ class Tables:
                 index=not self.prose, na_rep="–", float_format="{:.2f}".format, border=0, justify="left"
             )
             for caption, frame in self.frames.items()
+        }
+        tables = {
+            caption: re.sub(r" (\(\d+–\d+\))</td>", r" <small>\1</small></td>", html)
+            for caption, html in tables.items()
         }
         return render("tables.html", tables=tables, prose=self.prose, notes=self.notes)
 
