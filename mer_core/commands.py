@@ -135,7 +135,7 @@ def evaluate(
     except DryRun:
         return 0
     results = [predictions(folds) for folds in plans]
-    names = [(method if each is chosen else each).name + ORACLE * each.oracle for each in runs]
+    names = [each.name + ORACLE * each.oracle for each in runs]
     print(
         tables_by_dataset(
             pd.concat(rows.assign(variant=name) for rows, name in zip(results, names, strict=True)),

@@ -24,7 +24,7 @@ from mer_core.evaluation.store import stored_folder
 from mer_core.evaluation.survey import survey
 from mer_core.methods.base import Method, Pretraining
 from mer_core.params import OTHERS, Params, notebook_params
-from mer_core.reporting.faces import FEWEST_IN_AVERAGE, FacePolicy, Gallery
+from mer_core.reporting.faces import FEWEST_IN_AVERAGE, FacePolicy, Gallery, Portrait
 from mer_core.reporting.templating import render
 
 _PAPERS = {
@@ -225,7 +225,10 @@ class Study:
         `clips_each` clips from a subject. `picture` draws any clip, or holds the pictures of some.
         """
         gallery = {}
-        for dataset in self.filmed:
+        for dataset in self.datasets:
+            if not dataset[0].footage:
+                gallery[dataset.title] = [Portrait("all classes", "precomputed, so no frames", None)]
+                continue
             clips: Collection[Clip] = [clip for clip in dataset if callable(picture) or clip in picture]
             draw = picture if callable(picture) else picture.__getitem__
             by_class = len(clips) == len(dataset)

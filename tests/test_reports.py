@@ -147,6 +147,23 @@ def test_own_clips_give_every_page_with_no_individual_path_or_markup(tmp_path):
     assert "&lt;script&gt;x" in (out / "01-datasets.html").read_text(encoding="utf-8")
 
 
+def test_precomputed_flow_gets_the_pages_that_need_no_frames(tmp_path):
+    x = np.random.default_rng(0).random((9, 28, 28, 3))
+    np.savez(tmp_path / "flow.npz", x=x, label=list("abc" * 3), subject=np.repeat([1, 2, 3], 3))
+    run_mer(
+        "report",
+        "datasets",
+        "audit",
+        "--data",
+        tmp_path / "flow.npz",
+        "--params",
+        "smoke",
+        "--out",
+        tmp_path / "out",
+    )
+    assert "precomputed inputs" in (tmp_path / "out/01-datasets.html").read_text(encoding="utf-8")
+
+
 def test_notebooks_draw_faces_only_through_the_policy():
     for notebook in NOTEBOOKS:
         code = "\n".join(

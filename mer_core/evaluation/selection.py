@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 from pydantic import Field, InstanceOf, SerializeAsAny
@@ -19,11 +18,13 @@ from mer_core.settings import Settings
 class Best(Settings):
     """Stands in for a method: per fold, the candidate with the best UF1 over the training subjects."""
 
-    name: ClassVar[str] = "best"
-
     candidates: tuple[SerializeAsAny[InstanceOf[Method]], ...] = Field(min_length=1)
     epochs: bool = False  # choose the epoch too, in place of the last
     inner_folds: int = Field(default=5, ge=2)
+
+    @property
+    def name(self) -> str:
+        return "best of " + ", ".join(dict.fromkeys(candidate.name for candidate in self.candidates))
 
     @property
     def oracle(self) -> bool:
