@@ -16,7 +16,7 @@ lint: $(READY)
 	$(BIN)/mypy
 
 lab: $(READY)
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --allow-root notebooks  # root is the only user in many containers
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
