@@ -12,11 +12,14 @@ import nbformat
 import numpy as np
 import pytest
 import trees
+from jupyter_client.manager import run_kernel
 from nbclient import NotebookClient
 
 from mer_core.bundled import bundled
 from mer_core.params import Params
+from mer_core.reporting import galleries
 from mer_core.reporting.batch import shipped_notebooks
+from mer_core.reporting.faces import Portrait
 
 NOTEBOOKS = shipped_notebooks()
 AWKWARD_LABELS = ("<script>x</script>", "$x^$")
@@ -24,7 +27,7 @@ AWKWARD_LABELS = ("<script>x</script>", "$x^$")
 
 def run_mer(*arguments, status=0):
     command = [sys.executable, "-c", "from mer_core.cli import main; main()", *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert result.returncode == status, result.stderr
     return result
 
@@ -96,20 +99,33 @@ def test_plain_papermill_and_run_all_give_the_reports_numbers(smoke, tmp_path, e
     assert outputs(tmp_path / "out.ipynb", "text/html") == expected
     opened = nbformat.read(notebook, as_version=4)
     opened.cells[1].source = opened.cells[1].source.replace("params = None", 'params = "smoke"', 1)
-    assert outputs(NotebookClient(opened).execute(), "text/html") == expected
+    assert outputs(NotebookClient(opened, timeout=300).execute(), "text/html") == expected
 
 
-def test_the_slider_appears_only_when_live(smoke):
-    notebook, widget = nbformat.read(NOTEBOOKS[2], as_version=4), "application/vnd.jupyter.widget-view+json"
-    assert not outputs(smoke / "executed" / NOTEBOOKS[2].name, widget)
-    notebook.cells[1].source += '\nparams = "smoke"'
-    client = NotebookClient(notebook)
-    with client.setup_kernel():
-        client.kc.allow_stdin = True  # as JupyterLab does
-        for at, cell in enumerate(notebook.cells):
-            client.execute_cell(cell, at)
-    assert outputs(notebook, widget)
-    assert any(state.get("description") == "α" for state in client.widget_state.values())
+def test_a_report_has_no_slider(smoke):
+    assert not outputs(smoke / "executed" / NOTEBOOKS[2].name, "application/vnd.jupyter.widget-view+json")
+
+
+@pytest.mark.parametrize("allow_stdin", [True, False])
+def test_a_kernel_is_live_when_it_can_ask_for_input(allow_stdin):
+    """JupyterLab allows that, and papermill does not."""
+    code = "from mer_core.evaluation.progress import is_live; print(is_live())"
+    messages = []
+    with run_kernel() as client:
+        client.execute_interactive(code, allow_stdin=allow_stdin, output_hook=messages.append, timeout=120)
+    assert "".join(message["content"].get("text", "") for message in messages).strip() == str(allow_stdin)
+
+
+def test_the_live_slider_shows_each_alphas_own_pictures(monkeypatch):
+    """In this process: under nbclient, whose stand-in for widgets talks back, a kernel can stall."""
+    shown = []
+    monkeypatch.setattr(galleries, "is_live", lambda: True)
+    monkeypatch.setattr("ipywidgets.interact", lambda show, alpha: shown.extend([show, alpha]))
+    portraits = [Portrait("happy", "subject 01", np.arange(6).reshape(6, 1, 1) / 10)]
+    galleries.alpha_slider(lambda _: {"data": portraits}, range(1, 4), ["onset", "apex"])
+    show, slider = shown
+    assert (slider.description, slider.options) == ("α", (1, 2, 3))
+    assert [axes.images[0].get_array().item() for axes in show(2).figure.axes] == [0.2, 0.3]
 
 
 def images_in(folder):
