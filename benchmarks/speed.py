@@ -20,7 +20,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import mer_core
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.inputs import prepare
 
 

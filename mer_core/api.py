@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from mer_core.data.dataset import Dataset, combine
 from mer_core.data.reading import Reading, read_datasets
 from mer_core.errors import UserError
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.survey import survey
 
 if TYPE_CHECKING:  # `mer check` starts a second sooner without them
@@ -17,9 +17,11 @@ if TYPE_CHECKING:  # `mer check` starts a second sooner without them
     from mer_core.methods.base import Method
 
 
-def examine(paths: Iterable[str | Path], reading: Reading, execution: Execution) -> Dataset:
+def examine(
+    paths: Iterable[str | Path], reading: Reading, execution: Execution, hold_frames: bool = False
+) -> Dataset:
     """Everything under the paths as one dataset, with all of its findings, fatal ones included."""
-    return survey(combine(read_datasets(paths, reading)), execution)
+    return survey(combine(read_datasets(paths, reading)), execution, hold_frames)
 
 
 def open_dataset(
@@ -30,9 +32,8 @@ def open_dataset(
     `options` are the other fields of `Reading`. Raises UserError naming every clip that cannot be used.
     """
     paths = [path] if isinstance(path, str | Path) else path
-    return examine(
-        paths, Reading(protocol=str(protocol) if protocol else None, **options), Execution()
-    ).require_sound()
+    reading = Reading(protocol=str(protocol) if protocol else None, **options)
+    return examine(paths, reading, Execution(), hold_frames=True).require_sound()
 
 
 def evaluate(
@@ -44,7 +45,7 @@ def evaluate(
 ) -> "pd.DataFrame":
     """Predictions for each held-out subject, or dataset: a row per clip and seed.
 
-    `execution` takes workers and device.
+    `execution` takes workers, device, scheduler and stack.
     """
     from mer_core.evaluation.folds import leave_one_out
     from mer_core.evaluation.results import predictions

@@ -39,6 +39,7 @@ _settings = _together(
 )
 _training = _together(
     click.option("--device", help="auto, cpu, cuda, cuda:N or mps.  [default: auto]"),
+    click.option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster."),
     click.option("--dry-run", is_flag=True, help="Estimate time and disk space, and stop."),
 )
 

@@ -104,8 +104,8 @@ def evaluate(
 ) -> int:
     import pandas as pd
 
+    from mer_core.evaluation.backlog import unfinished
     from mer_core.evaluation.results import ORACLE, predictions
-    from mer_core.evaluation.runner import unfinished
     from mer_core.evaluation.selection import Best
     from mer_core.reporting.exports import run_record, write_run
     from mer_core.reporting.score_tables import tables_by_dataset

@@ -1,6 +1,7 @@
 """Mistakes that the user can put right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -14,6 +15,19 @@ class UserError(ValueError):
 class DryRun(UserError):
     def __init__(self) -> None:
         super().__init__("this is a dry run, which stops before any training")
+
+
+class Skipped(UserError):
+    """What was asked for needs data that was not given. Its message says what."""
+
+
+@contextmanager
+def requiring(extra: str) -> Iterator[None]:
+    """Around the import of a library that only one of our extras installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(f'this needs {error.name}: in the checkout, run pip install ".[{extra}]"') from None
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

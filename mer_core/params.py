@@ -12,7 +12,7 @@ from mer_core.bundled import bundled
 from mer_core.data.demo.writer import Demo
 from mer_core.data.reading import Reading
 from mer_core.errors import UserError, unknown
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.execution import Execution
 from mer_core.methods import Method, method_named
 from mer_core.methods.au_only import AuOnly
 from mer_core.methods.baselines import BiWoof, FlowSvm, LbpTop, OffApexnet, Ststnet

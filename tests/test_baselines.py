@@ -3,10 +3,14 @@ import itertools
 import cv2
 import numpy as np
 import pytest
+from scipy.special import softmax
+from sklearn.svm import SVC
 
 from mer_core import Flow, KeyFrames, Resampled, Study, UserError, evaluate, open_dataset, scores
 from mer_core.evaluation.results import predictions
 from mer_core.methods import METHODS
+from mer_core.methods.base import TrainingSet
+from mer_core.methods.baselines import FlowSvm
 from mer_core.methods.flow_best import _Kernels
 from mer_core.models.complexity import count_parameters
 from mer_core.models.flow_networks import OffApexNet, StstNet
@@ -73,6 +77,17 @@ def test_flow_bests_kernels_are_kernels_and_ignore_mirroring():
     for kernel, twin in zip(*(_Kernels(flow)(each).values() for each in (flow, mirrored)), strict=True):
         np.testing.assert_allclose([kernel.T, twin], [kernel, kernel], atol=1e-9)
         assert np.linalg.eigvalsh(kernel).min() > 0
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+def test_the_svm_as_arrays_scores_as_scikit_learns_does(classes):
+    x, y = np.random.default_rng(0).normal(size=(60, 2, 3)), np.minimum(np.arange(40) % 6, classes - 1)
+    (predictor,) = FlowSvm(c=2).fit(TrainingSet(x[:40], y, classes, 0), "cpu")
+    margins = (
+        SVC(C=2, class_weight="balanced").fit(x[:40].reshape(40, 6), y).decision_function(x.reshape(60, 6))
+    )
+    expected = softmax(margins if classes > 2 else np.outer(margins, [0, 1]), axis=1)
+    np.testing.assert_allclose(predictor(x), expected, atol=1e-3)  # libsvm's own tolerance
 
 
 def test_input_shapes(demo):

@@ -20,7 +20,8 @@ from sklearn import metrics
 import mer_core
 from mer_core import DualBranch, UserError, evaluate, open_dataset, scores
 from mer_core.evaluation import runner, store
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.backlog import unfinished
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.folds import leave_one_out
 from mer_core.params import load_params
 
@@ -113,7 +114,7 @@ def test_results_do_not_depend_on_workers_names_or_order(table, tmp_path, monkey
 
 def test_the_store_answers_only_the_same_question(table, tmp_path, empty_store):
     def to_train(path=table, method=TINY):
-        return len(runner.unfinished(folds_of(open_dataset(path), method)))
+        return len(unfinished(folds_of(open_dataset(path), method)))
 
     evaluate(TINY, open_dataset(table))
     assert to_train() == to_train(shutil.copytree(table.parent, tmp_path / "moved")) == 0

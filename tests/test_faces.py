@@ -10,7 +10,7 @@ from mer_core import UserError, open_dataset
 from mer_core.data.catalogue import CATALOGUE
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset, Source
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.execution import Execution
 from mer_core.reporting.faces import FacePolicy
 from mer_core.reporting.galleries import plot_gallery
 

@@ -10,9 +10,11 @@ from torch.nn import functional as F
 from mer_core import DualBranch
 from mer_core.methods import training
 from mer_core.methods.base import TrainingSet
+from mer_core.methods.baselines import Ststnet
 from mer_core.models.complexity import count_parameters, layer_costs
+from mer_core.models.dropout import Dropout
 from mer_core.models.dual_branch import SharedMixer
-from mer_core.models.fused import norm_gelu_pool
+from mer_core.models.fused import norm_gelu_pool, relu_norm_pool, unfused
 from mer_core.reporting.reported import LAYER_COSTS
 
 
@@ -55,7 +57,7 @@ def outcome(layers, module, x):
 
 @given(
     st.integers(1, 4),
-    st.integers(1, 20),
+    st.sampled_from([3, 12]),  # each count of channels is compiled anew
     st.integers(2, 13),
     st.integers(2, 13),
     st.booleans(),
@@ -70,6 +72,29 @@ def test_the_fused_stage_equals_the_plain_layers(count, channels, height, width,
     x = x.round() if ties else x
     plain = outcome(lambda x, norm: F.max_pool2d(F.gelu(norm(x)), 2), norm, x)
     torch.testing.assert_close(outcome(norm_gelu_pool, norm, x), plain, atol=1e-4, rtol=1e-4)
+    plain = outcome(lambda x, norm: F.max_pool2d(norm(x.relu()), 3, padding=1), norm, x - 2)
+    torch.testing.assert_close(outcome(relu_norm_pool, norm, x - 2), plain, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("method", "shape"), [(DualBranch(), (8, 112, 112)), (Ststnet(), (3, 28, 28))])
+def test_whole_networks_have_the_outputs_and_gradients_of_their_plain_layers(method, shape):
+    def step(x, network):
+        torch.manual_seed(1)
+        return network(x)
+
+    torch.manual_seed(0)
+    network, x = method.network(3), torch.rand(4, *shape)
+    fused = outcome(step, network, x)
+    torch.testing.assert_close(fused, outcome(step, unfused(network), x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("rate", [0.2, 0.5])
+def test_dropout_drops_its_share_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    kept = Dropout(rate)(torch.ones(99, 7, 9, 9))
+    assert kept.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
+    np.testing.assert_allclose((kept == 0).float().mean((0, 2, 3)), rate, atol=0.02)
+    assert (Dropout(rate, whole_maps=True)(torch.ones(9, 7, 3, 3)).std((2, 3)) == 0).all()
 
 
 def test_the_fused_stage_refuses_a_second_backward_pass():
@@ -90,9 +115,9 @@ def test_the_mixer_trains_as_its_convolution_would():
 def test_the_learning_rate_is_halved_once(monkeypatch):
     rates, train = [], training.train
 
-    def watched(network, loss, samples, optimiser, *rest, **options):
+    def watched(network, loss, batches, optimiser, *rest, **options):
         optimiser.register_step_pre_hook(lambda *_: rates.append(optimiser.param_groups[0]["lr"]))
-        return train(network, loss, samples, optimiser, *rest, **options)
+        return train(network, loss, batches, optimiser, *rest, **options)
 
     monkeypatch.setattr(training, "train", watched)
     data = TrainingSet(np.random.default_rng(0).random((2, 8, 16, 16), np.float32), np.array([0, 1]), 2, 0)

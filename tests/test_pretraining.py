@@ -2,7 +2,6 @@
 
 import copy
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from trees import CASME2_HEADER, CASME2_ROWS
 
 from mer_core import Study, UserError, evaluate, open_dataset
 from mer_core.evaluation import jobs, store
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.folds import leave_one_out
 from mer_core.evaluation.runner import Run
 from mer_core.params import load_params
@@ -106,7 +105,7 @@ def test_a_large_model_is_kept_for_five_folds(tmp_path):
     )
     run = Run(study.plan(study.params.madfn, study.datasets[0]), Execution(workers=1))
     assert sum(fold.keep_weights for fold in run.folds) == 5
-    assert 5 * 1.2e9 < run.disk_bytes() < 20e9
+    assert 5 * 1.2e9 < run.disk_bytes(1) < 20e9
 
 
 def test_a_run_that_would_fill_the_disk_is_refused(tmp_path, monkeypatch, empty_store):
@@ -124,7 +123,7 @@ def test_pretraining_resumes_from_its_last_epoch_to_the_same_weights(
     parent = leave_one_out(method, open_dataset(trees.table(tmp_path / "data")), [0], Execution())[
         0
     ].fit.parent
-    job = jobs.Job.of(parent, "cpu")
+    task = jobs.Task.of([parent])
 
     def tick(amount):
         ticks.append(amount)
@@ -132,15 +131,13 @@ def test_pretraining_resumes_from_its_last_epoch_to_the_same_weights(
             raise KeyboardInterrupt
 
     monkeypatch.setattr(jobs, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(jobs, "tick", tick)
     with pytest.raises(KeyboardInterrupt):
-        jobs.work(job)
+        jobs.work(task, "cpu", tick)
     ticks.clear()
-    monkeypatch.setattr(jobs, "tick", ticks.append)
-    jobs.work(job)
+    (resumed,) = jobs.work(task, "cpu", ticks.append)
     assert len(ticks) == max(1, 4 - stop_after) + 1
-    jobs.work(replace(job, key="unbroken"))
-    np.testing.assert_equal(store.load_weights(job.key), store.load_weights("unbroken"))
+    (unbroken,) = jobs.work(task, "cpu", ticks.append)
+    np.testing.assert_equal(resumed.weights, unbroken.weights)
     assert not list(empty_store.glob("weights/*checkpoint*"))
 
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 from mer_core import Accumulation, Best, Custom, DualBranch, UserError, evaluate, open_dataset
 from mer_core.evaluation import store
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.folds import Fold, leave_one_out
 from mer_core.evaluation.results import epoch_tallies
 from mer_core.evaluation.runner import Run

@@ -12,7 +12,7 @@ from mer_core.api import examine
 from mer_core.data.demo.face import draw_face
 from mer_core.data.demo.film import film
 from mer_core.data.reading import Reading
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.execution import Execution
 
 CASME2_HEADER = [
     "Subject",

@@ -1,8 +1,10 @@
 """What only decoding a clip can tell: whether it is whole, which frames are black, and where the face is."""
 
 import hashlib
+from dataclasses import replace
 from typing import Any
 
+import cv2
 import numpy as np
 
 from mer_core.data.clips import Clip
@@ -12,7 +14,10 @@ from mer_core.motion.crop import face_windows
 _BLACK = 0.2  # of the brightest frame's mean
 _VIDEO_BLACK = 20  # grey level; video codecs store black as 16
 _FADED = 0.9  # of the usual mean
-_LENGTH_TOLERANCE = 0.1  # some containers only estimate their length
+
+
+class NoCrop(UserError):
+    """The face cannot be located, which the user can put right with a box."""
 
 
 def inspect_clip(clip: Clip) -> dict[str, Any]:
@@ -20,12 +25,12 @@ def inspect_clip(clip: Clip) -> dict[str, Any]:
     footage = clip.require_footage()
     prints, means, peaks, shapes = [], [], [], set()
     for frame in footage.read():
-        prints.append(hashlib.sha256(frame.data).hexdigest()[:16])
-        means.append(frame[::4, ::4].mean())
-        peaks.append(frame[::4, ::4].max())
+        sample = frame[::4, ::4].copy()
+        prints.append(hashlib.sha256(sample.data).hexdigest()[:16])
+        means.append(cv2.mean(sample)[0])
+        peaks.append(sample.max())
         shapes.add(frame.shape)
-    if len(means) < (1 - _LENGTH_TOLERANCE) * len(footage):
-        raise UserError(f"the video breaks off after {len(means)} of {len(footage)} frames")
+    footage.check_whole(len(means))
     lit = lit_positions(np.array(means), np.array(peaks))
     if len(lit) < 2:
         raise UserError("it has fewer than two frames that are not black")
@@ -40,17 +45,24 @@ def inspect_clip(clip: Clip) -> dict[str, Any]:
         try:
             windows = face_windows(footage.only(lit).read())
         except UserError as error:
-            raise UserError(
-                f"{error}. If the frames are already cropped give --cropped; "
-                f'else give --box "{clip.id}=X,Y,WIDTH,HEIGHT"'
-            ) from None
+            raise NoCrop(f"{error}. If the frames are already cropped give --cropped") from None
     return {
-        "digest": footage.digest(),
         "decoded": len(means),
         "lit": lit,
         "prints": sorted({prints[at] for at in lit}),
         "windows": None if windows is None else windows.view(float).round(3).tolist(),
     }
+
+
+def as_inspected(clip: Clip, record: dict[str, Any]) -> Clip:
+    """Without its black frames, and with its crop."""
+    footage = clip.require_footage().only(record["lit"])
+    return replace(
+        clip,
+        footage=footage,
+        apex=clip.apex if clip.apex and footage.numbers[0] < clip.apex <= footage.numbers[-1] else None,
+        windows=None if record["windows"] is None else np.array(record["windows"]).view(complex),
+    )
 
 
 def lit_positions(means: np.ndarray, peaks: np.ndarray) -> list[int]:

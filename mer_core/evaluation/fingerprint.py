@@ -10,7 +10,7 @@ from pathlib import Path
 from mer_core.errors import UserError
 
 _PACKAGE = Path(__file__).parent.parent
-_SCIENCE = ("data", "motion", "models", "methods")  # the rest moves results about but cannot change one
+_SCIENCE = ("data", "motion", "models", "methods", "evaluation")  # the rest only shows results
 _FILES = {
     ".".join(file.relative_to(_PACKAGE.parent).with_suffix("").parts): file
     for part in _SCIENCE
@@ -51,6 +51,12 @@ def code_key(*modules: str) -> str:
             code[module], imports = _read(module)
             waiting += imports & _FILES.keys()
     return key_of(sorted(code.values()))
+
+
+@cache
+def version_key() -> str:
+    """A key for all the code that a worker runs, as this process imported it."""
+    return key_of([essence(_AT_IMPORT[module])[0] for module in sorted(_FILES)])
 
 
 def class_key(kind: type) -> str:

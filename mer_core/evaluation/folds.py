@@ -9,10 +9,10 @@ from typing import Generic, TypeVar
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset
 from mer_core.errors import UserError, unknown
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.fingerprint import class_key, key_of
 from mer_core.evaluation.inputs import Sample, prepare
-from mer_core.methods.base import Method, Pretraining, Stage, StorableMethod
+from mer_core.methods.base import Method, Pretraining, Stage
 
 AnyStage = TypeVar("AnyStage", bound=Stage, covariant=True)
 
@@ -138,7 +138,7 @@ def leave_one_out(
         Fold(
             without(people, replace(whole, seed=seed, parent=replace(parent, seed=seed) if parent else None)),
             [sample for sample in whole.training if sample.clip.person in people],
-            name in keep_weights and turn == 0 and isinstance(method, StorableMethod),
+            name in keep_weights and turn == 0 and method.storable,
         )
         for turn, seed in enumerate(seeds)
         for name, people in sorted(groups.items())

@@ -11,8 +11,9 @@ import numpy as np
 from mer_core.data.clips import Clip
 from mer_core.errors import UserError
 from mer_core.evaluation import store
-from mer_core.evaluation.executor import Execution, map_on_threads
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.fingerprint import class_key, key_of
+from mer_core.evaluation.threads import map_on_threads
 from mer_core.methods.base import Inputs
 
 Result = TypeVar("Result")

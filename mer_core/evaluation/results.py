@@ -1,7 +1,6 @@
 """Reading finished fits back from the store."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pandas as pd
 from mer_core.errors import UserError
 from mer_core.evaluation import store
 from mer_core.evaluation.folds import Fit, Fold
-from mer_core.methods.base import Predictor, StorableMethod, Weights
+from mer_core.methods.base import Predictor, Weights
 
 ORACLE = " (oracle)"  # follows the name of a variant that reads annotated action units
 
@@ -63,4 +62,4 @@ def kept_weights(fit: Fit) -> Weights:
 
 def kept_predictor(fold: Fold) -> Predictor:
     """The model of a finished fold that kept its weights."""
-    return cast(StorableMethod, fold.fit.stage).restore(kept_weights(fold.fit), len(fold.fit.classes))
+    return fold.fit.stage.restore(kept_weights(fold.fit), len(fold.fit.classes))

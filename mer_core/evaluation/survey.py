@@ -4,71 +4,74 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
+import psutil
 
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset, Finding
 from mer_core.data.demo.manifest import is_generated
-from mer_core.data.inspection import inspect_clip
+from mer_core.data.inspection import NoCrop, as_inspected, inspect_clip
 from mer_core.errors import UserError
 from mer_core.evaluation import store
-from mer_core.evaluation.executor import Execution, map_on_threads
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.fingerprint import code_key, key_of
+from mer_core.evaluation.threads import map_on_threads
+
+_MOST_HELD_BYTES = 10**9  # and at most a sixteenth of the memory
 
 
-def survey(dataset: Dataset, execution: Execution) -> Dataset:
-    """The dataset with each clip's digest and crop, and with the findings that need its frames."""
-    inspect = partial(_inspect, code=code_key(inspect_clip.__module__))
-    records = map_on_threads(inspect, dataset.clips, "Reading clips", execution)
+def survey(dataset: Dataset, execution: Execution, hold_frames: bool = False) -> Dataset:
+    """The dataset with each clip's digest and crop, and with the findings that need its frames.
+
+    `hold_frames` keeps cropped frames in memory as far as they fit, for inputs that are made next.
+    """
+    inspector = _Inspector(hold_frames * min(_MOST_HELD_BYTES, psutil.virtual_memory().total // 16))
+    outcomes = map_on_threads(inspector, dataset.clips, "Reading clips", execution)
     clips, prints, findings = [], [], list(dataset.findings)
-    for clip, record in zip(dataset, records, strict=True):
+    for clip, record in outcomes:
         if isinstance(record, str):
             findings.append(Finding.bad_clip(clip.id, record))
             continue
         if clip.footage is not None:
             if black := record["decoded"] - len(record["lit"]):
-                problem = f"{black} of its frames are black or fading"
-                findings.append(
-                    Finding(
-                        clip.id, problem, "kept without them", "Give an onset and offset to cut it yourself"
-                    )
+                problem, remedy = (
+                    f"{black} of its frames are black or fading",
+                    "Give an onset and offset to cut it yourself",
                 )
-            clip = _surveyed(clip, record)
+                findings.append(Finding(clip.id, problem, "kept without them", remedy))
+            generated = is_generated(clip.footage.path, record["digest"])
+            clip = replace(as_inspected(clip, record), digest=record["digest"], generated=generated)
         clips.append(clip)
         prints.append(record["prints"])
     return Dataset(tuple(clips), dataset.sources, (*findings, *_repeated_footage(clips, prints)))
 
 
-def _inspect(clip: Clip, code: str) -> dict[str, Any] | str:
-    """The clip's record, or why it cannot be used."""
-    if (footage := clip.footage) is None:
-        return {"prints": [clip.digest]}
-    try:
-        files = [f"{footage.path}{os.sep}{name}" for name in footage.names] or [str(footage.path)]
-        states = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in map(os.stat, files)]
-        key = key_of(code, files, states, list(footage.numbers), clip.cropped, clip.box)
-        if record := store.load_record("surveys", key):
-            return record
-        record = inspect_clip(clip)
-    except (UserError, OSError) as error:
-        return str(error)
-    store.save_record("surveys", key, record)
-    return record
+class _Inspector:
+    def __init__(self, room: int) -> None:
+        self._room = room  # bytes left for holding frames
+        self._code = code_key(inspect_clip.__module__)
 
-
-def _surveyed(clip: Clip, record: dict[str, Any]) -> Clip:
-    footage = clip.require_footage().only(record["lit"])
-    return replace(
-        clip,
-        footage=footage,
-        digest=record["digest"],
-        apex=clip.apex if clip.apex and footage.numbers[0] < clip.apex <= footage.numbers[-1] else None,
-        windows=None if record["windows"] is None else np.array(record["windows"]).view(complex),
-        generated=is_generated(footage.path, record["digest"]),
-    )
+    def __call__(self, clip: Clip) -> tuple[Clip, dict[str, Any] | str]:
+        """The clip and its record, or why it cannot be used."""
+        if (footage := clip.footage) is None:
+            return clip, {"prints": [clip.digest]}
+        try:
+            files = footage.files()
+            states = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in map(os.stat, files)]
+            key = key_of(self._code, files, states, list(footage.numbers), clip.cropped, clip.box)
+            if record := store.load_record("surveys", key):
+                return clip, record
+            if clip.cropped and self._room > 0:
+                clip = replace(clip, footage=(footage := footage.holding(self._room)))
+                self._room -= sum(frame.nbytes for frame in footage.held)
+            record = inspect_clip(clip) | {"digest": footage.digest()}
+        except NoCrop as error:
+            return clip, f'{error}; else give --box "{clip.id}=X,Y,WIDTH,HEIGHT"'
+        except (UserError, OSError) as error:
+            return clip, str(error)
+        store.save_record("surveys", key, record)
+        return clip, record
 
 
 def _repeated_footage(clips: Sequence[Clip], prints: Sequence[list[str]]) -> list[Finding]:

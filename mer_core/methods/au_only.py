@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from mer_core.methods.base import StorableMethod, TrainingSet, Weights
+from mer_core.methods.base import Method, TrainingSet, Weights
 from mer_core.methods.units import UnitInputs, UnitSource
 
 
@@ -24,10 +24,11 @@ class LinearPredictor:
         return {"slopes": self.slopes, "intercepts": self.intercepts}
 
 
-class AuOnly(StorableMethod):
+class AuOnly(Method):
     """A class-balanced logistic regression."""
 
     name: ClassVar[str] = "au-only"
+    storable: ClassVar[bool] = True
 
     units: UnitSource = "annotated"
 

@@ -84,6 +84,9 @@ class Pretraining(Stage):
 
 
 class Method(Stage):
+    storable: ClassVar[bool] = False
+    stackable: ClassVar[bool] = False
+
     @property
     def pretraining(self) -> Pretraining | None:
         return None
@@ -102,10 +105,12 @@ class Method(Stage):
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
         """Yield the predictor after each epoch. The last one is evaluated."""
 
+    def fit_stack(
+        self, pool: np.ndarray, trainings: Sequence[TrainingSet], device: str
+    ) -> Iterator[Sequence[Predictor]]:
+        """If `stackable`: `fit` for several at once. Their `inputs` are row numbers in the pool."""
+        raise NotImplementedError
 
-class StorableMethod(Method):
-    """One whose predictors have a `weights()` method, and so can be kept."""
-
-    @abstractmethod
     def restore(self, weights: Weights, classes: int) -> Predictor:
-        """The predictor that had these weights."""
+        """If `storable`: the predictor whose `weights()` these were."""
+        raise NotImplementedError

@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from mer_core.data.clips import Clip
-from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet
+from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet, Weights
 from mer_core.methods.clip_inputs import Flow, Resampled
-from mer_core.methods.learners import NetworkMethod, fit_estimator
+from mer_core.methods.learners import NetworkMethod
+from mer_core.methods.svm import SvmPredictor, fit_svm
 from mer_core.motion.descriptors import bi_woof, lbp_top
 
 if TYPE_CHECKING:
@@ -19,12 +20,24 @@ if TYPE_CHECKING:
 class _Svm(Method):
     """A class-balanced SVM with a radial kernel."""
 
+    storable: ClassVar[bool] = True
+
     c: PositiveFloat = 1
 
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
-        from sklearn.svm import SVC
+        svm = fit_svm(_radial_kernel(training.inputs, training.inputs), training.targets, self.c)
+        yield self.restore(svm | {"examples": training.inputs}, training.classes)
 
-        yield fit_estimator(SVC(C=self.c, class_weight="balanced"), training)
+    def restore(self, weights: Weights, classes: int) -> Predictor:
+        return SvmPredictor(lambda inputs: _radial_kernel(inputs, weights["examples"]), weights, classes)
+
+
+def _radial_kernel(inputs: np.ndarray, examples: np.ndarray) -> np.ndarray:
+    """As wide as scikit-learn's default."""
+    from sklearn.metrics.pairwise import rbf_kernel
+
+    new, known = (each.reshape(len(each), -1).astype(float) for each in (inputs, examples))
+    return rbf_kernel(new, known, 1 / (known.shape[1] * known.var() or 1))
 
 
 class _LbpInputs(Inputs):
@@ -78,6 +91,8 @@ class FlowSvm(_Svm):
 
 class Ststnet(NetworkMethod):
     name: ClassVar[str] = "ststnet"
+    storable: ClassVar[bool] = True
+    stackable: ClassVar[bool] = True
 
     @property
     def inputs(self) -> Inputs:

@@ -68,7 +68,7 @@ class Custom(NetworkMethod):
         return self.optimiser(network.parameters()) if self.optimiser else super().make_optimiser(network)
 
     def batch_loss(
-        self, network: "nn.Module", inputs: "Tensor", targets: "Tensor", weights: "Tensor"
+        self, network: Callable, inputs: "Tensor", targets: "Tensor", weights: "Tensor"
     ) -> "Tensor":
         inputs = self.augment(inputs) if self.augment else inputs
         return (

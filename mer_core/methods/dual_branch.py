@@ -1,23 +1,27 @@
 """The magnification paper's method. The defaults are the published settings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from mer_core.methods.accumulation_inputs import Accumulation, AccumulationSettings
-from mer_core.methods.base import StorableMethod, TrainingSet, Weights
+from mer_core.methods.base import TrainingSet
+from mer_core.methods.learners import NetworkMethod
 
 if TYPE_CHECKING:  # torch takes seconds to import, and a full store needs none of it
-    from mer_core.methods.training import NetworkPredictor
+    from torch import Tensor
+
     from mer_core.models.dual_branch import DualBranchNetwork
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 
-class DualBranch(AccumulationSettings, StorableMethod):
+class DualBranch(AccumulationSettings, NetworkMethod):
     name: ClassVar[str] = "dual-branch"
+    storable: ClassVar[bool] = True
+    stackable: ClassVar[bool] = True
 
     branches: PositiveInt = 2  # the levels are dealt to them in order
     stm: bool = True
@@ -45,10 +49,6 @@ class DualBranch(AccumulationSettings, StorableMethod):
         return np.split(np.array(self.alphas), self.branches)
 
     @property
-    def rounds(self) -> int:
-        return self.epochs
-
-    @property
     def weight_bytes(self) -> int:
         return 4 * self.branches * (70_000 + 32 * self.size**2)
 
@@ -63,26 +63,8 @@ class DualBranch(AccumulationSettings, StorableMethod):
         )
         return DualBranchNetwork(classes, levels=len(self.alphas), **shape)
 
-    def fit(self, training: TrainingSet, device: str) -> Iterator["NetworkPredictor"]:
-        import torch
+    def schedule(self, epochs_done: float) -> float:
+        return 1 if epochs_done < self.halve_after else 0.5
 
-        from mer_core.methods.training import NetworkPredictor, train
-
-        torch.manual_seed(training.seed)
-        network = self.network(training.classes).to(device)
-        inputs, targets = (torch.as_tensor(array).to(device) for array in (training.inputs, training.targets))
-
-        def loss(batch: torch.Tensor) -> torch.Tensor:
-            return torch.nn.functional.cross_entropy(network(inputs[batch]), targets[batch])
-
-        optimiser = torch.optim.Adam(network.parameters(), self.learning_rate, fused=True)
-        for _ in train(
-            network, loss, len(targets), optimiser, lambda done: 1 if done < self.halve_after else 0.5,
-            epochs=range(self.epochs), batch_size=self.batch_size, seed=training.seed,
-        ):  # fmt: skip
-            yield NetworkPredictor(network)
-
-    def restore(self, weights: Weights, classes: int) -> "NetworkPredictor":
-        from mer_core.methods.training import NetworkPredictor
-
-        return NetworkPredictor(self.network(classes)).load(weights)
+    def class_weights(self, training: TrainingSet) -> "Tensor":
+        return super().class_weights(training).fill_(1)  # the paper does not balance its classes

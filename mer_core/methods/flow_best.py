@@ -1,20 +1,19 @@
 """An SVM on flow whose kernel knows some facts about faces. Inner folds choose among the candidates."""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
-from typing import Any, ClassVar
+from itertools import compress, product
+from typing import ClassVar
 
 import numpy as np
 
-from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet
+from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet, Weights
 from mer_core.methods.clip_inputs import Flow
 from mer_core.methods.grouping import subject_groups
-from mer_core.methods.learners import EstimatorPredictor
+from mer_core.methods.svm import SvmPredictor, balanced_svm, fit_svm
 
+_VIEWS = ("field", "directions", "halves")
 # The views of a clip whose kernels are averaged, and the SVM's C. The broadest comes first and wins ties.
-CANDIDATES = tuple(
-    product([("field", "directions", "halves"), ("field",), ("directions",), ("halves",)], [1.0, 0.3])
-)
+CANDIDATES = tuple(product([_VIEWS, *((view,) for view in _VIEWS)], [1.0, 0.3]))
 _INNER_FOLDS = 10
 
 
@@ -76,8 +75,13 @@ class _Kernels:
         }
 
 
+def _blend(by_view: dict[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
+    return np.mean([by_view[name] for name in names], axis=0)
+
+
 class FlowBest(Method):
     name: ClassVar[str] = "flow-best"
+    storable: ClassVar[bool] = True
 
     @property
     def inputs(self) -> Inputs:
@@ -89,30 +93,24 @@ class FlowBest(Method):
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
         from sklearn.dummy import DummyClassifier
         from sklearn.metrics import f1_score
-        from sklearn.svm import SVC
 
-        kernels, targets = _Kernels(training.inputs), training.targets
-        among_training = kernels(training.inputs)
-
-        def blend(by_view: dict[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
-            return np.mean([by_view[name] for name in names], axis=0)
-
-        def svm(kernel: np.ndarray, rows: np.ndarray, c: float) -> Any:
-            model = (
-                SVC(C=c, kernel="precomputed", class_weight="balanced")
-                if len(set(targets[rows])) > 1
-                else DummyClassifier()
-            )
-            return model.fit(kernel[np.ix_(rows, rows)], targets[rows])
+        among_training, targets = _Kernels(training.inputs)(training.inputs), training.targets
 
         def inner_uf1(candidate: tuple[Sequence[str], float]) -> float:
-            kernel, predicted = blend(among_training, candidate[0]), np.zeros_like(targets)
+            kernel, predicted = _blend(among_training, candidate[0]), np.zeros_like(targets)
             for held_out in subject_groups(training.subjects, _INNER_FOLDS):
-                rest = np.setdiff1d(everyone, held_out)
-                predicted[held_out] = svm(kernel, rest, candidate[1]).predict(kernel[np.ix_(held_out, rest)])
+                rest = np.setdiff1d(np.arange(len(targets)), held_out)
+                svm = balanced_svm(candidate[1]) if len(set(targets[rest])) > 1 else DummyClassifier()
+                svm.fit(kernel[np.ix_(rest, rest)], targets[rest])
+                predicted[held_out] = svm.predict(kernel[np.ix_(held_out, rest)])
             return f1_score(targets, predicted, average="macro")
 
-        everyone = np.arange(len(targets))
         names, c = max(CANDIDATES, key=inner_uf1)
-        predictor = EstimatorPredictor(svm(blend(among_training, names), everyone, c))
-        yield lambda flow: predictor(blend(kernels(flow), names))
+        svm = fit_svm(_blend(among_training, names), targets, c)
+        yield self.restore(
+            svm | {"examples": training.inputs, "views": np.isin(_VIEWS, names)}, training.classes
+        )
+
+    def restore(self, weights: Weights, classes: int) -> Predictor:
+        kernels, names = _Kernels(weights["examples"]), list(compress(_VIEWS, weights["views"]))
+        return SvmPredictor(lambda flow: _blend(kernels(flow), names), weights, classes)

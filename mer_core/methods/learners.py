@@ -1,14 +1,14 @@
 """Fitting any scikit-learn estimator, or any network, as a method."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from mer_core.methods.base import Method, Predictor, TrainingSet
+from mer_core.methods.base import Method, Predictor, TrainingSet, Weights
 
 if TYPE_CHECKING:
     from torch import Tensor, nn, optim
@@ -60,8 +60,17 @@ class NetworkMethod(Method):
 
         return torch.optim.Adam(network.parameters(), self.learning_rate, fused=True)
 
+    def schedule(self, epochs_done: float) -> float:
+        """A factor on the learning rate. In a stack it may change only between epochs."""
+        return 1
+
+    def class_weights(self, training: TrainingSet) -> "Tensor":
+        import torch
+
+        return 1 / torch.as_tensor(training.targets).bincount(minlength=training.classes).clamp(min=1)
+
     def batch_loss(
-        self, network: "nn.Module", inputs: "Tensor", targets: "Tensor", weights: "Tensor"
+        self, network: Callable, inputs: "Tensor", targets: "Tensor", weights: "Tensor"
     ) -> "Tensor":
         import torch
 
@@ -77,18 +86,31 @@ class NetworkMethod(Method):
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
         import torch
 
-        from mer_core.methods.training import NetworkPredictor, train
+        from mer_core.methods.training import NetworkPredictor, shuffled_batches, train
 
         torch.manual_seed(training.seed)
-        network = self.network(training.classes).to(device)
+        network, weights = self.network(training.classes).to(device), self.class_weights(training).to(device)
         inputs, targets = (torch.as_tensor(array).to(device) for array in (training.inputs, training.targets))
-        weights = 1 / targets.bincount(minlength=training.classes).clamp(min=1)
-        NetworkPredictor(network)(
-            training.inputs[:1]
-        )  # lazy layers take their sizes before the optimiser sees them
+        predictor = NetworkPredictor(network)
+        predictor(training.inputs[:1])  # lazy layers take their sizes before the optimiser sees them
+
+        def loss(batch: torch.Tensor) -> torch.Tensor:
+            return self.batch_loss(network, inputs[batch], targets[batch], weights)
+
+        batches = shuffled_batches(len(targets), self.batch_size, training.seed)
         for _ in train(
-            network, lambda batch: self.batch_loss(network, inputs[batch], targets[batch], weights),
-            len(targets), self.make_optimiser(network), lambda _: 1,
-            epochs=range(self.epochs), batch_size=self.batch_size, seed=training.seed,
-        ):  # fmt: skip
-            yield NetworkPredictor(network)
+            network, loss, batches, self.make_optimiser(network), self.schedule, range(self.epochs)
+        ):
+            yield predictor
+
+    def fit_stack(
+        self, pool: np.ndarray, trainings: Sequence[TrainingSet], device: str
+    ) -> Iterator[Sequence[Predictor]]:
+        from mer_core.methods.stacking import fit_stack
+
+        return fit_stack(self, pool, trainings, device)
+
+    def restore(self, weights: Weights, classes: int) -> Predictor:
+        from mer_core.methods.training import NetworkPredictor
+
+        return NetworkPredictor(self.network(classes)).load(weights)

@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from mer_core.data.clips import Clip
 from mer_core.methods.au_only import AuOnly
-from mer_core.methods.base import Inputs, StorableMethod, TrainingSet, Weights
+from mer_core.methods.base import Inputs, Method, TrainingSet, Weights
 from mer_core.methods.reconstruction import Reconstruction, ReconstructionSettings
 from mer_core.methods.units import UnitInputs, UnitSource
 
@@ -33,8 +33,9 @@ class ApexInputs(Inputs):
         return self.record(image, UnitInputs(units=self.units)(clip) if self.units else np.zeros(1))
 
 
-class Madfn(ReconstructionSettings, StorableMethod):
+class Madfn(ReconstructionSettings, Method):
     name: ClassVar[str] = "madfn"
+    storable: ClassVar[bool] = True
 
     fusion: Literal["none", "concatenate", "sum", "multiply", "audf", "audf-e"] = "audf-e"
     units: UnitSource = "estimated"
@@ -92,6 +93,7 @@ class Madfn(ReconstructionSettings, StorableMethod):
             adamw,
             arguments,
             as_tensors,
+            shuffled_batches,
             train,
             warm_cosine,
         )
@@ -116,11 +118,9 @@ class Madfn(ReconstructionSettings, StorableMethod):
             (network.fusers, self.encoder_rate),
             (network, self.head_rate),
         ]
-        for _ in train(
-            network, loss, len(targets), adamw(rates), warm_cosine(self.epochs),
-            epochs=range(self.epochs), batch_size=self.batch_size, seed=training.seed,
-            mixed_precision=self.mixed_precision,
-        ):  # fmt: skip
+        batches = shuffled_batches(len(targets), self.batch_size, training.seed)
+        schedule, epochs = warm_cosine(self.epochs), range(self.epochs)
+        for _ in train(network, loss, batches, adamw(rates), schedule, epochs, self.mixed_precision):
             yield NetworkPredictor(network)
 
     def restore(self, weights: Weights, classes: int) -> "NetworkPredictor":

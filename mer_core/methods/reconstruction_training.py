@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mer_core.methods.base import Weights
-from mer_core.methods.training import adamw, as_tensors, as_weights, train, warm_cosine
+from mer_core.methods.training import adamw, as_tensors, as_weights, shuffled_batches, train, warm_cosine
 from mer_core.models.autoencoder import MaskedAutoencoder
 
 if TYPE_CHECKING:
@@ -84,11 +84,11 @@ def pretrain(
     if done == settings.rounds:
         yield _Snapshot(network, optimiser, done)
     for pairs, before, epochs in stages:
+        batches = shuffled_batches(len(pairs), settings.pretraining_batch_size, seed)
+        schedule, left = warm_cosine(epochs), range(done - before, epochs)
         for _ in train(
-            network, partial(loss, pairs), len(pairs), optimiser, warm_cosine(epochs),
-            epochs=range(done - before, epochs), batch_size=settings.pretraining_batch_size, seed=seed,
-            mixed_precision=settings.mixed_precision,
-        ):  # fmt: skip
+            network, partial(loss, pairs), batches, optimiser, schedule, left, settings.mixed_precision
+        ):
             done += 1
             yield _Snapshot(network, optimiser, done)
             torch.manual_seed(seed + 1 + done)

@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from itertools import islice
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from mer_core.methods.base import Weights
 
+Batch = TypeVar("Batch")
 Schedule = Callable[[float], float]  # epochs done so far, to a factor on the learning rate
 
 
@@ -76,29 +78,29 @@ def warm_cosine(epochs: int) -> Schedule:
     return lambda done: min(1, 0.01 + 10 * done / epochs) * (1 + math.cos(math.pi * done / epochs)) / 2
 
 
+def shuffled_batches(samples: int, batch_size: int, seed: int) -> Iterator[Sequence[Tensor]]:
+    """Each epoch's batches of sample numbers, from a stream of their own: variants see the same ones."""
+    shuffler = torch.Generator().manual_seed(seed)
+    while True:
+        yield torch.randperm(samples, generator=shuffler).split(batch_size)
+
+
 def train(
     network: nn.Module,
-    loss: Callable[[Tensor], Tensor],
-    samples: int,
+    loss: Callable[[Batch], Tensor],
+    batches: Iterable[Sequence[Batch]],
     optimiser: torch.optim.Optimizer,
     schedule: Schedule,
-    *,
     epochs: range,
-    batch_size: int,
-    seed: int,
     mixed_precision: bool = False,
 ) -> Iterator[int]:
-    """Minimise `loss` of batches of sample numbers, yielding each epoch's number as it ends."""
+    """Minimise `loss` of each epoch's batches, yielding its number as it ends. `epochs` may start late."""
     device = next(network.parameters()).device
-    shuffler = torch.Generator().manual_seed(seed)  # its own stream, so that variants see the same batches
-    for epoch in range(epochs.stop):
-        batches = torch.randperm(samples, generator=shuffler).split(batch_size)
-        if epoch not in epochs:
-            continue  # done before a resume
+    for epoch, steps in islice(enumerate(batches), epochs.start, epochs.stop):
         network.train()
-        for step, batch in enumerate(batches):
+        for step, batch in enumerate(steps):
             for group in optimiser.param_groups:
-                group["lr"] = group.setdefault("peak_lr", group["lr"]) * schedule(epoch + step / len(batches))
+                group["lr"] = group.setdefault("peak_lr", group["lr"]) * schedule(epoch + step / len(steps))
             optimiser.zero_grad()
             with autocast(device, mixed_precision):
                 value = loss(batch)

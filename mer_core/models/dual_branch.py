@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mer_core.models.fused import norm_gelu_pool
+from mer_core.models.dropout import Dropout
+from mer_core.models.fused import Fusable, norm_gelu_pool
 
 
-class SharedMixer(nn.Module):
+class SharedMixer(Fusable):
     """STM: blends each magnification level with its two neighbours, as a residual."""
 
     def __init__(self) -> None:
@@ -16,7 +17,7 @@ class SharedMixer(nn.Module):
         self.norm = nn.BatchNorm3d(1)
 
     def forward(self, x: Tensor) -> Tensor:  # (N, levels, H, W) in and out
-        if self.training:
+        if self.fused and self.training:
             # A one-channel Conv3d has a very slow backward pass; the same map is a tridiagonal matrix.
             ones = x.new_ones(x.shape[1])
             taps = zip((-1, 0, 1), self.conv.weight.flatten(), strict=True)
@@ -27,7 +28,7 @@ class SharedMixer(nn.Module):
         return x + self.norm(mixed)[:, 0].relu()
 
 
-class Stage(nn.Module):
+class Stage(Fusable):
     """Convolution, batch-norm, GELU and 2×2 max-pooling."""
 
     def __init__(self, channels_in: int, channels_out: int) -> None:
@@ -36,8 +37,8 @@ class Stage(nn.Module):
         self.norm = nn.BatchNorm2d(channels_out)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x.contiguous(memory_format=torch.channels_last))
-        if self.training and x.is_cpu:
+        x = self.conv(x.contiguous(memory_format=torch.channels_last) if self.fused else x)
+        if self.fused and self.training and x.is_cpu:
             return norm_gelu_pool(x, self.norm)
         return F.max_pool2d(F.gelu(self.norm(x)), 2)
 
@@ -68,7 +69,7 @@ class Branch(nn.Module):
         super().__init__()
         self.stages = nn.Sequential(Stage(levels, 12), Stage(12, 48), Stage(48, 128))
         self.attention = Attention(128) if cbam else nn.Identity()
-        self.pool = nn.Sequential(nn.MaxPool2d(2), nn.Dropout2d(dropout))
+        self.pool = nn.Sequential(nn.MaxPool2d(2), Dropout(dropout, whole_maps=True))
         self.project = nn.Sequential(nn.Flatten(), nn.Linear(128 * (size // 16) ** 2, 64), nn.GELU())
 
     def forward(self, x: Tensor) -> Tensor:
@@ -95,7 +96,7 @@ class DualBranchNetwork(nn.Module):
         self.branches = nn.ModuleList(
             Branch(levels // branches, size, cbam, feature_dropout) for _ in range(branches)
         )
-        self.classifier = nn.Sequential(nn.Dropout(classifier_dropout), nn.Linear(64 * branches, classes))
+        self.classifier = nn.Sequential(Dropout(classifier_dropout), nn.Linear(64 * branches, classes))
 
     def forward(self, x: Tensor) -> Tensor:
         ranges = self.mixer(x).chunk(len(self.branches), dim=1)  # low α first

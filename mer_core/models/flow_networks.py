@@ -2,6 +2,10 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mer_core.models.dropout import Dropout
+from mer_core.models.fused import Fusable, relu_norm_pool
 
 
 class OffApexNet(nn.Module):
@@ -18,7 +22,7 @@ class OffApexNet(nn.Module):
         )
         self.head = nn.Sequential(
             *(nn.Linear(2 * 16 * 7 * 7, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.ReLU()),
-            *(nn.Dropout(0.5), nn.Linear(1024, classes)),
+            *(Dropout(0.5), nn.Linear(1024, classes)),
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -27,20 +31,17 @@ class OffApexNet(nn.Module):
         )
 
 
-class StstNet(nn.Module):
+class StstNet(Fusable):
     """Its three streams of 3, 5 and 8 filters treat each filter alike, so they are one layer of 16."""
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.layers = nn.Sequential(
-            *(
-                nn.Conv2d(3, 3 + 5 + 8, 3, padding=1),
-                nn.ReLU(),
-                nn.BatchNorm2d(16),
-                nn.MaxPool2d(3, padding=1),
-            ),
-            *(nn.Dropout(0.5), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(400, classes)),
-        )
+        self.conv = nn.Conv2d(3, 3 + 5 + 8, 3, padding=1)
+        self.norm = nn.BatchNorm2d(16)
+        self.head = nn.Sequential(Dropout(0.5), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(400, classes))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.layers(x.contiguous(memory_format=torch.channels_last))
+        x = self.conv(x.contiguous(memory_format=torch.channels_last) if self.fused else x)
+        if self.fused and self.training and x.is_cpu:
+            return self.head(relu_norm_pool(x, self.norm))
+        return self.head(F.max_pool2d(self.norm(x.relu()), 3, padding=1))

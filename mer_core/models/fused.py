@@ -1,10 +1,12 @@
-"""Batch-norm, GELU and 2×2 max-pooling as one training step on the CPU.
+"""Batch-norm, an activation and max-pooling as one training step on the CPU.
 
 The plain layers cross the full-size activations about ten times a step; this crosses them twice.
 GELU falls and then rises, so whatever the sign of the scale, a window's winner is its largest or its
 smallest input. Only those two are normalised and activated.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numba
@@ -16,67 +18,130 @@ from torch.nn import functional as F
 _kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
 
-@_kernel
-def _scan(x: np.ndarray, high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fill in each window's extremes, and return the mean and variance per channel. Arrays are NHWC."""
-    count, height, width, channels = x.shape
-    rows, span = x.reshape(count, height, -1), width * channels
-    origin = rows[0, height // 2].copy()  # sums about a typical value lose less in float32
-    totals, squares = np.zeros(span), np.zeros(span)
-    top, bottom = np.empty(span, x.dtype), np.empty(span, x.dtype)
-    for n in range(count):
-        total, square = np.zeros(span, x.dtype), np.zeros(span, x.dtype)
-        for h in range(height):
-            row = rows[n, h]
-            for i in range(span):
-                offset = row[i] - origin[i]
-                total[i] += offset
-                square[i] += offset * offset
-            if h % 2:
-                above, beside, row_beside = rows[n, h - 1], rows[n, h - 1, channels:], row[channels:]
-                for i in range(span - channels):  # every other result is unused, but whole rows vectorise
-                    top[i] = max(max(above[i], beside[i]), max(row[i], row_beside[i]))
-                    bottom[i] = min(min(above[i], beside[i]), min(row[i], row_beside[i]))
-                for w in range(width // 2):
-                    for c in range(channels):
-                        at = np.uint64(2 * w * channels + c)  # unsigned, to spare the wrap-around check
-                        high[n, h // 2, w, c], low[n, h // 2, w, c] = top[at], bottom[at]
-        totals += total
-        squares += square
-    shift = totals / (count * height)
-    means = (origin + shift).reshape(width, channels)
-    mean = means.sum(0) / width
-    within = (squares / (count * height) - shift**2).reshape(width, channels)
-    return mean, (within + (means - mean) ** 2).sum(0) / width
+class Fusable(nn.Module):
+    """A module with a quicker way to train. With `fused` off it runs its plain layers, as in evaluation."""
+
+    fused = True
+
+
+def unfused(network: nn.Module) -> nn.Module:
+    for module in network.modules():
+        if isinstance(module, Fusable):
+            module.fused = False
+    return network
 
 
 @_kernel
-def _spread(
-    x: np.ndarray, winner: np.ndarray, direct: np.ndarray, slope: np.ndarray, base: np.ndarray
-) -> None:
-    """Overwrite x with its gradient: slope·x + base everywhere, plus `direct` at each window's winner."""
-    count, height, width, channels = x.shape
-    for n in range(count):
-        for h in range(height):
-            for w in range(width):
-                pixel = x[n, h, w]
-                if h // 2 < height // 2 and w // 2 < width // 2:
-                    best, owed = winner[n, h // 2, w // 2], direct[n, h // 2, w // 2]
-                    for c in range(channels):
-                        paid = owed[c] if pixel[c] == best[c] else np.float32(0)
-                        owed[c] -= paid  # of tied inputs only the first is paid, as in torch
-                        pixel[c] = slope[c] * pixel[c] + base[c] + paid
+def _larger(a: Any, b: Any) -> Any:
+    return a if a > b else b  # one instruction, unlike `max`
+
+
+@_kernel
+def _smaller(a: Any, b: Any) -> Any:
+    return a if a < b else b
+
+
+@cache
+def _kernels(channels: int, side: int, padding: int, relu: bool) -> tuple[Callable, Callable]:
+    """Compiled for one shape of window, so that the loops over channels vectorise. Arrays are NHWC."""
+
+    @_kernel
+    def scan(x: np.ndarray, high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fill in each window's extremes, and return the mean and variance per channel."""
+        count, height, width, _ = x.shape
+        rows, span, floor = x.reshape(count, height, -1), width * channels, np.float32(0 if relu else -np.inf)
+        origin = rows[0, height // 2].copy()  # sums about a typical value lose less in float32
+        totals, squares = np.zeros(span), np.zeros(span)
+        # A row of windows' extremes down each column, with margins that never win.
+        tops = np.full(span + 2 * padding * channels, -np.inf, x.dtype)
+        bottoms = -tops
+        top, bottom = tops[padding * channels :], bottoms[padding * channels :]
+        row_high, row_low = np.empty((2, len(tops) - (side - 1) * channels), x.dtype)
+        for n in range(count):
+            total, square = np.zeros(span, x.dtype), np.zeros(span, x.dtype)
+            for h in range(height):
+                row = rows[n, h]
+                for i in range(span):
+                    offset = _larger(row[i], floor) - origin[i]
+                    total[i] += offset
+                    square[i] += offset * offset
+                if h == 0 or (h + padding) % side == 0:
+                    for i in range(span):
+                        top[i] = bottom[i] = row[i]
                 else:
-                    for c in range(channels):
-                        pixel[c] = slope[c] * pixel[c] + base[c]
+                    for i in range(span):
+                        top[i], bottom[i] = _larger(top[i], row[i]), _smaller(bottom[i], row[i])
+                closes = h == height - 1 or (h + padding) % side == side - 1
+                if closes and (h + padding) // side < high.shape[1]:
+                    highs, lows = high[n, (h + padding) // side], low[n, (h + padding) // side]
+                    for i in range(len(row_high)):  # most results are unused, but whole rows vectorise
+                        largest, smallest = tops[i], bottoms[i]
+                        for k in range(1, side):
+                            largest = _larger(largest, tops[i + k * channels])
+                            smallest = _smaller(smallest, bottoms[i + k * channels])
+                        row_high[i], row_low[i] = _larger(largest, floor), _larger(smallest, floor)
+                    for w in range(high.shape[2]):
+                        for c in range(channels):
+                            at = np.uint64(
+                                w * side * channels + c
+                            )  # unsigned, to spare the wrap-around check
+                            highs[w, c], lows[w, c] = row_high[at], row_low[at]
+            totals += total
+            squares += square
+        shift = totals / (count * height)
+        means = (origin + shift).reshape(width, channels)
+        mean = means.sum(0) / width
+        within = (squares / (count * height) - shift**2).reshape(width, channels)
+        return mean, (within + (means - mean) ** 2).sum(0) / width
+
+    @_kernel
+    def spread(
+        x: np.ndarray, winner: np.ndarray, direct: np.ndarray, slope: np.ndarray, base: np.ndarray
+    ) -> None:
+        """Overwrite x with its gradient: slope·x + base everywhere, plus `direct` at each window's winner."""
+        count, height, width, _ = x.shape
+        zero, span = np.float32(0), width * channels
+        rows, slopes, bases = x.reshape(count, height, span), np.empty(span, x.dtype), np.empty(span, x.dtype)
+        for i in range(span):
+            slopes[i], bases[i] = slope[i % channels], base[i % channels]
+        paid = np.zeros(span, x.dtype)
+        covered = min(width, winner.shape[2] * side - padding)  # columns that lie in a window
+        for n in range(count):
+            for h in range(height):
+                row, down = rows[n, h], (h + padding) // side
+                if down < winner.shape[1]:
+                    best, owed = winner[n, down].ravel(), direct[n, down].ravel()
+                    for w in range(covered):
+                        pixel, window = np.uint64(w * channels), np.uint64((w + padding) // side * channels)
+                        for c in range(channels):
+                            here, there = pixel + np.uint64(c), window + np.uint64(c)
+                            due = owed[there]
+                            share = due if row[here] == best[there] else zero
+                            paid[here], owed[there] = (
+                                share,
+                                due - share,
+                            )  # of ties only the first, as in torch
+                else:
+                    paid[:] = 0
+                for i in range(span):
+                    gradient = slopes[i] * row[i] + bases[i] + paid[i]
+                    row[i] = zero if relu and row[i] <= zero else gradient
+
+    return scan, spread
 
 
-class _NormGeluPool(torch.autograd.Function):
+class _NormPool(torch.autograd.Function):
+    """With `relu`, ReLU comes before the norm; without, GELU comes after it."""
+
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any) -> Tensor:  # NHWC
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any, side: int, padding: int, relu: bool
+    ) -> Tensor:  # NHWC
         count, height, width, channels = x.shape
-        high, low = x.new_empty(2, count, height // 2, width // 2, channels)
-        moments = _scan(x.detach().numpy(), high.numpy(), low.numpy())
+        scan, ctx.spread = _kernels(channels, side, padding, relu)
+        pooled = ((length + 2 * padding) // side for length in (height, width))
+        high, low = x.new_empty(2, count, *pooled, channels)
+        moments = scan(x.detach().numpy(), high.numpy(), low.numpy())
         mean, variance = (torch.from_numpy(moment).to(x.dtype) for moment in moments)
         pixels = count * height * width
         norm.running_mean.lerp_(mean, norm.momentum)
@@ -86,26 +151,42 @@ class _NormGeluPool(torch.autograd.Function):
         precision = (variance + norm.eps).rsqrt()
         scale = weight * precision
         shift = bias - mean * scale
-        from_high, from_low = (F.gelu(torch.addcmul(shift, extreme, scale)) for extreme in (high, low))
+        from_high, from_low = (torch.addcmul(shift, extreme, scale) for extreme in (high, low))
+        if not relu:
+            from_high, from_low = F.gelu(from_high), F.gelu(from_low)
+        ctx.relu = relu
         ctx.save_for_backward(x, torch.where(from_high >= from_low, high, low), mean, precision, scale, shift)
         return torch.maximum(from_high, from_low)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, winner, mean, precision, scale, shift = ctx.saved_tensors
-        gradient = torch.ops.aten.gelu_backward(gradient.contiguous(), torch.addcmul(shift, winner, scale))
+        gradient = gradient.contiguous()
+        if not ctx.relu:
+            gradient = torch.ops.aten.gelu_backward(gradient, torch.addcmul(shift, winner, scale))
         to_bias = gradient.sum((0, 1, 2))
         to_weight = (winner - mean).mul_(gradient).sum((0, 1, 2)) * precision
         pixels = x[..., 0].numel()
         slope = -scale * precision * to_weight / pixels
         base = -scale * to_bias / pixels - slope * mean
         to_x = x.detach()
-        _spread(to_x.numpy(), winner.numpy(), gradient.mul_(scale).numpy(), slope.numpy(), base.numpy())
+        ctx.spread(to_x.numpy(), winner.numpy(), (gradient * scale).numpy(), slope.numpy(), base.numpy())
         torch.autograd.graph.increment_version(x)  # a second backward pass must fail, not misread it
-        return to_x, to_weight, to_bias, None
+        return to_x, to_weight, to_bias, None, None, None, None
+
+
+def _norm_pool(x: Tensor, norm: nn.BatchNorm2d, side: int, padding: int, relu: bool) -> Tensor:
+    pooled = _NormPool.apply(
+        x.permute(0, 2, 3, 1).contiguous(), norm.weight, norm.bias, norm, side, padding, relu
+    )
+    return pooled.permute(0, 3, 1, 2)
 
 
 def norm_gelu_pool(x: Tensor, norm: nn.BatchNorm2d) -> Tensor:
     """`max_pool2d(gelu(norm(x)), 2)` in training mode. The backward pass overwrites x."""
-    pooled = _NormGeluPool.apply(x.permute(0, 2, 3, 1).contiguous(), norm.weight, norm.bias, norm)
-    return pooled.permute(0, 3, 1, 2)
+    return _norm_pool(x, norm, side=2, padding=0, relu=False)
+
+
+def relu_norm_pool(x: Tensor, norm: nn.BatchNorm2d) -> Tensor:
+    """`max_pool2d(norm(relu(x)), 3, padding=1)` in training mode. The backward pass overwrites x."""
+    return _norm_pool(x, norm, side=3, padding=1, relu=True)

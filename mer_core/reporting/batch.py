@@ -15,6 +15,7 @@ from traitlets import default
 
 from mer_core.bundled import bundled
 from mer_core.errors import DryRun, UserError, unknown
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.fingerprint import key_of
 from mer_core.evaluation.store import write_atomically
 from mer_core.reporting import pages
@@ -58,7 +59,7 @@ def write_reports(study: Study, notebooks: Sequence[Path], folder: Path) -> dict
     """Write each notebook's page, and the index. Returns why each notebook that failed did."""
     # Pages of other params or data would pass for new, and may show faces that these params withhold.
     clips = [[clip.id, clip.label, clip.digest] for dataset in study.datasets for clip in dataset]
-    key = key_of(study.params.model_dump(mode="json", exclude={"workers", "device", "data"}), clips)
+    key = key_of(study.params.model_dump(mode="json", exclude={*Execution.model_fields, "data"}), clips)
     contents = pages.Contents.open(folder, key)
     for notebook in notebooks:
         contents.withdraw(notebook.stem)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.inputs import map_clips
 from mer_core.evaluation.store import write_atomically
 from mer_core.reporting.templating import render

@@ -14,7 +14,7 @@ from mer_core.data.dataset import Dataset
 from mer_core.data.demo.manifest import write_manifest
 from mer_core.data.footage import open_footage
 from mer_core.errors import UserError
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.inputs import map_clips, prepare
 from mer_core.evaluation.metrics import METRICS, scores, tally
 from mer_core.evaluation.selection import Best

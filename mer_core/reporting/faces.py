@@ -11,7 +11,7 @@ from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset
 from mer_core.data.names import plain, subject_key
 from mer_core.errors import UserError, unknown
-from mer_core.evaluation.executor import Execution
+from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.inputs import map_clips
 
 FEWEST_IN_AVERAGE = 5  # subjects

@@ -1,0 +1,88 @@
+"""A stack of folds must train each as if it were alone."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import trees
+
+from mer_core import DualBranch, evaluate, open_dataset
+from mer_core.evaluation import jobs
+from mer_core.evaluation.execution import Execution
+from mer_core.evaluation.folds import leave_one_out
+from mer_core.methods.base import TrainingSet
+from mer_core.methods.baselines import OffApexnet, Ststnet
+
+METHODS = {
+    "dual-branch": (DualBranch(size=32, halve_after=1), (8, 32, 32)),
+    "ststnet": (Ststnet(), (3, 28, 28)),
+    "off-apexnet": (OffApexnet(), (3, 28, 28)),
+}
+
+
+def ragged_folds(shape):
+    """In batches of four, their epochs end at different steps and on batches of different lengths."""
+    rng = np.random.default_rng(0)
+    rows = [rng.permutation(12)[:size] for size in (10, 7, 8, 10)]
+    folds = [TrainingSet(each, np.arange(len(each)) % 3, 3, seed) for seed, each in enumerate(rows)]
+    return rng.random((12, *shape), np.float32), folds
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_stacked_folds_equal_single_ones(name):
+    method, shape = METHODS[name]
+    method, (pool, folds) = method.but(epochs=2, batch_size=4), ragged_folds(shape)
+    *_, stacked = method.fit_stack(pool, folds, "cpu")
+    for fold, together in zip(folds, stacked, strict=True):
+        *_, alone = method.fit(replace(fold, inputs=pool[fold.inputs]), "cpu")
+        np.testing.assert_allclose(together(pool), alone(pool), atol=1e-4)
+        for key, value in alone.weights().items():
+            if key.endswith(("running_var", "num_batches_tracked")):
+                np.testing.assert_allclose(together.weights()[key], value, atol=1e-4)
+
+
+def test_a_fold_is_untouched_by_the_clips_that_only_its_stack_mates_train_on():
+    method, (pool, folds) = Ststnet(epochs=2, batch_size=4), ragged_folds((3, 28, 28))
+    changed = pool.copy()
+    changed[np.setdiff1d(np.arange(12), folds[0].inputs)] *= -3
+    before, after = (list(method.fit_stack(each, folds, "cpu"))[-1] for each in (pool, changed))
+    np.testing.assert_equal(after[0].weights(), before[0].weights())
+    assert not np.allclose(after[3](pool), before[3](pool))
+
+
+def test_a_stacked_run_gives_the_unstacked_predictions(tmp_path, monkeypatch):
+    dataset, results = open_dataset(trees.table(tmp_path / "data")), {}
+    for stack in (1, 4):
+        monkeypatch.setenv("MER_CACHE", str(tmp_path / str(stack)))
+        results[stack] = evaluate(DualBranch(size=16, epochs=2), dataset, seeds=2, stack=stack, workers=1)
+    pd.testing.assert_frame_equal(results[4], results[1], atol=1e-4)
+    assert sorted(json.loads(file.read_bytes())["stack"] for file in tmp_path.glob("4/folds/*")) == [
+        2,
+        2,
+        4,
+        4,
+        4,
+        4,
+    ]
+
+
+def test_a_stack_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch):
+    fit_stack = Ststnet.fit_stack
+
+    def with_room_for_two(method, pool, trainings, device):
+        if len(trainings) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return fit_stack(method, pool, trainings, device)
+
+    folds = leave_one_out(Ststnet(epochs=1), open_dataset(trees.table(tmp_path)), [0, 1], Execution())
+    task = jobs.Task.of(folds, stacked=True)
+    whole = jobs.work(task, "cpu", bool)
+    monkeypatch.setattr(Ststnet, "fit_stack", with_room_for_two)
+    parts = jobs.work(task, "cpu", bool)
+    assert [outcome.record["stack"] for outcome in parts] == [1, 2, 2, 1, 2, 2]
+    np.testing.assert_allclose(
+        *([each.record["probabilities"] for each in run] for run in (parts, whole)), atol=1e-4
+    )
