@@ -22,6 +22,9 @@ _HOMES = {
     "UserError": "errors",
     "accumulation_images": "motion.accumulation",
     "evaluate": "api",
+    "load_model": "inference.model",
+    "spot": "inference.spotting",
+    "train": "api",
     "open_dataset": "api",
     "scores": "evaluation.metrics",
 }

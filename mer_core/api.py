@@ -1,4 +1,4 @@
-"""The library's two entry points."""
+"""The library's entry points for datasets."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # `mer check` starts a second sooner without them
     import pandas as pd
 
     from mer_core.evaluation.selection import Best
+    from mer_core.inference.model import Model
     from mer_core.methods.base import Method
 
 
@@ -63,3 +64,16 @@ def evaluate(
     )
     Run(folds, how).start()
     return predictions(folds)
+
+
+def train(method: "Method | str", dataset: Dataset, seed: int = 0, **execution: Any) -> "Model":
+    """A model of the whole dataset, to save or to use on other video."""
+    from mer_core.evaluation.folds import whole_fold
+    from mer_core.evaluation.runner import Run
+    from mer_core.inference.model import Model
+    from mer_core.methods import method_named
+
+    how = Execution(**execution)
+    fold = whole_fold(method_named(method)() if isinstance(method, str) else method, dataset, seed, how)
+    Run([fold], how).start()
+    return Model.of(fold.fit, dataset)

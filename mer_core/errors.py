@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class UserError(ValueError):
@@ -18,7 +19,13 @@ class DryRun(UserError):
 
 
 class Skipped(UserError):
-    """What was asked for needs data that was not given. Its message says what."""
+    def __init__(self, lacking: str) -> None:
+        super().__init__(f"it needs {lacking}")
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and any(folder.iterdir()):
+        raise UserError(f"{folder} is not empty: give a new folder")
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
-from mer_core.bundled import bundled
+from mer_core.bundled import bundled, in_use
 from mer_core.data.demo.writer import Demo
 from mer_core.data.reading import Reading
 from mer_core.errors import UserError, unknown
@@ -33,6 +33,16 @@ class Keep(Settings):
     variants: tuple[str, ...] = ("dual-branch", "madfn")  # the params' own methods, or rows of a table
     folds: tuple[str, ...] = ()  # by held-out dataset/subject; by default five a dataset, or all if small
     pretraining: bool = False  # else a pre-trained parent goes once its folds have finished
+
+
+class Recording(Settings):
+    """For the notebook of that name."""
+
+    path: Path | None = None  # the demo's is used if there is no data either
+    model: Path | None = None  # by default the dual-branch network is trained on the first dataset
+    truth: Path | None = None
+    fps: PositiveFloat | None = None
+    show_face: bool = False
 
 
 class Baselines(Settings):
@@ -61,6 +71,7 @@ class Params(Execution):
     dry_run: bool = False
     reading: Reading = Reading()
     demo: Demo = Demo()
+    recording: Recording = Recording()
     show_subjects: tuple[str, ...] = ()  # as dataset/subject
     barred_subjects: tuple[str, ...] = ()
 
@@ -79,6 +90,14 @@ def default_choice(data: object) -> str:
     return "quick" if data else "demo"
 
 
+def named_params() -> dict[str, Path]:
+    return {
+        file.stem.lower(): file
+        for folder in (bundled("params"), in_use("params"))
+        for file in folder.glob("*.yaml")
+    }
+
+
 def load_params(choice: str | Path, *overrides: Mapping[str, Any]) -> Params:
     """Shipped params by name, or a file, with each override merged over it in turn."""
     values = _read(str(choice), ())
@@ -88,9 +107,9 @@ def load_params(choice: str | Path, *overrides: Mapping[str, Any]) -> Params:
 
 
 def _read(choice: str, parents: tuple[Path, ...]) -> dict[str, Any]:
-    shipped = {file.stem: file for file in bundled("params").glob("*.yaml")}
-    if not (file := shipped.get(choice.lower(), Path(choice).expanduser())).is_file():
-        raise UserError(f"{choice} does not exist" if file.suffix else unknown("params", choice, shipped))
+    known = named_params()
+    if not (file := known.get(choice.lower(), Path(choice).expanduser())).is_file():
+        raise UserError(f"{choice} does not exist" if file.suffix else unknown("params", choice, known))
     if file in parents:
         raise UserError(f"{file} builds on itself")
     values = read_yaml(file)
@@ -106,15 +125,18 @@ def _merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, An
     return merged
 
 
+def split_assignment(assignment: str) -> tuple[str, Any]:
+    name, _, text = (part.strip() for part in assignment.partition("="))
+    if not name or not text:
+        raise UserError(f"a setting is given as KEY=VALUE, not '{assignment}'")
+    return name.replace("-", "_"), parse_yaml(text, f"the value of {name}")
+
+
 def parse_assignments(assignments: Iterable[str], method: str | None = None) -> dict[str, Any]:
     """`--set` texts as nested values. A bare epochs=5 is meant for `method`, or else for both papers'."""
     values: dict[str, Any] = {}
-    for assignment in assignments:
-        name, _, text = (part.strip() for part in assignment.partition("="))
-        if not name or not text:
-            raise UserError(f"--set needs KEY=VALUE, not '{assignment}'")
-        value = parse_yaml(text, f"--set {name}")
-        for place in _places(name.replace("-", "_"), method):
+    for name, value in map(split_assignment, assignments):
+        for place in _places(name, method):
             values = _merge(
                 values, reduce(lambda inner, key: {key: inner}, reversed(place.split(".")), value)
             )

@@ -22,7 +22,7 @@ class Entry:
     """A clip as listed, before its files are looked at."""
 
     clip: Clip
-    path: Path | None = None
+    frames: Path | Footage | None = None
     cells: Row = field(default_factory=dict)  # onset, apex, offset, units, fps, cropped, box
     holds: Literal["clip", "recording", "either"] = "either"  # a whole recording must be cut by the sheet
 
@@ -94,11 +94,11 @@ def parse_yes(cells: Row, column: str) -> bool | None:
 def resolve(entry: Entry) -> tuple[Clip, list[Finding]]:
     """Find an entry's frames and hold them against its cells. Raises UserError if it is unusable."""
     clip, cells = entry.clip, entry.cells
-    if entry.path is None or not entry.path.exists():
-        raise UserError(
-            f"{entry.path} does not exist" if entry.path else "the sheet lists it, but it has no folder"
-        )
-    footage, findings = _cut(entry, open_footage(entry.path))
+    if entry.frames is None:
+        raise UserError("the sheet lists it, but it has no folder")
+    footage, findings = _cut(
+        entry, open_footage(entry.frames) if isinstance(entry.frames, Path) else entry.frames
+    )
     footage.check_limits()
     if len(footage) < 2:
         raise UserError("it has fewer than two frames")
@@ -108,7 +108,9 @@ def resolve(entry: Entry) -> tuple[Clip, list[Finding]]:
             Finding(clip.id, problem, "kept with the frames present", "Restore them or exclude the clip")
         )
     if not (fps := parse_fps(cells.get("fps", "")) or clip.fps or footage.fps):
-        raise UserError("a folder of frames does not tell its frame rate: add an fps column, or give --fps")
+        raise UserError(
+            "a folder of frames does not tell its frame rate: give --fps, or a table an fps column"
+        )
     apex = _frame_number(cells.get("apex", ""))
     if apex is None or not footage.numbers[0] < apex <= footage.numbers[-1]:
         if "apex" in cells:
@@ -134,7 +136,7 @@ def _cut(entry: Entry, footage: Footage) -> tuple[Footage, list[Finding]]:
     first, last = footage.numbers[0], footage.numbers[-1]
     start, end = first if onset is None else onset, last if offset is None else offset
     cut = footage.between(start, end)
-    stated = f"the sheet says frames {entry.cells.get('onset', '?')} to {entry.cells.get('offset', '?')}"
+    stated = f"it is given as frames {entry.cells.get('onset', '?')} to {entry.cells.get('offset', '?')}"
     problem = f"{stated}, and the files run from {first} to {last}"
     if len(cut) < 2 or (entry.holds == "recording" and None in (onset, offset)):
         if entry.holds != "clip":

@@ -115,7 +115,7 @@ class Footage:
         if len(self) > MAX_FRAMES:
             raise UserError(
                 f"{len(self):,} frames are past the limit of {MAX_FRAMES:,}: "
-                "cut the clip by giving its onset and offset in the sheet"
+                "cut the clip by giving its onset and offset, or search it with `mer spot`"
             )
         if self.names:
             try:
@@ -154,6 +154,8 @@ def _capture(path: Path) -> Iterator[cv2.VideoCapture]:
 
 def open_footage(path: Path) -> Footage:
     """List a folder's frames, or read a video's header."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist")
     if path.is_dir():
         return _open_folder(path)
     if not path.stat().st_size:

@@ -76,24 +76,26 @@ def explore(top: Path) -> Tree:
             if item.name.lower().startswith((".", "__macosx")) or item.name.lower() in ("non_micro", "depth"):
                 continue
             if item.is_dir() or item.name.lower().endswith(VIDEO_SUFFIXES):
-                if not _note_clip(tree, Path(item.path)) and item.is_dir() and depth < _MAX_DEPTH:
+                if known := recognise(Path(item.path)):
+                    dataset, root, clip = known
+                    tree.copies[dataset][root].append(clip)
+                elif item.is_dir() and depth < _MAX_DEPTH:
                     waiting.append((Path(item.path), depth + 1))
             elif is_sheet(item.name):
                 tree.sheets.append(Path(item.path))
     return tree
 
 
-def _note_clip(tree: Tree, path: Path) -> bool:
+def recognise(path: Path) -> tuple[str, Path, Folder] | None:
+    """If this is named like a licensed dataset's clip: the dataset, the root of its copy, and the clip."""
     for dataset, pattern in _CLIP_PATTERNS:
         if match := pattern.search(path.as_posix()):
             subject, label = (
                 subject_name(dataset, match["subject"]),
                 plain(match.groupdict().get("label", "")),
             )
-            root = path.parents[match[0].count("/") - 1]
-            tree.copies[dataset][root].append(Folder(path, subject, match["name"], label))
-            return True
-    return False
+            return dataset, path.parents[match[0].count("/") - 1], Folder(path, subject, match["name"], label)
+    return None
 
 
 def choose_copy(dataset: str, copies: dict[Path, list[Folder]]) -> tuple[Path, Variant, list[Folder]]:

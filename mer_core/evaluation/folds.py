@@ -74,19 +74,15 @@ class Fold:
         return key_of(self.fit.key, [sample.key for sample in self.held_out])
 
 
-def fit_on(stage: AnyStage, clips: Sequence[Clip], execution: Execution, seed: int = 0) -> Fit[AnyStage]:  # type: ignore[misc]
+def fit_on(stage: AnyStage, clips: Sequence[Clip], execution: Execution) -> Fit[AnyStage]:  # type: ignore[misc]
     """The fit to all these clips, in order of content: renaming files or sorting a table changes nothing."""
     samples = sorted(
         prepare(stage.inputs, clips, execution), key=lambda sample: (sample.clip.digest, sample.key)
     )
     mixed = stage.mixed_precision and execution.find_device().startswith("cuda")
     identity = [type(stage).__qualname__, class_key(type(stage)), stage.outside_key()]
-    return Fit(
-        stage,
-        key_of(identity, stage.model_dump(mode="json"), "bfloat16" if mixed else "float32"),
-        samples,
-        seed,
-    )
+    recipe = key_of(identity, stage.model_dump(mode="json"), "bfloat16" if mixed else "float32")
+    return Fit(stage, recipe, samples, seed=0)
 
 
 def shares_people(a: Iterable[Clip], b: Iterable[Clip]) -> bool:
@@ -104,6 +100,28 @@ def without(people: Collection[str], fit: Fit[AnyStage]) -> Fit[AnyStage]:
     """The same fit, and its pre-training, on everybody else."""
     others = [sample for sample in fit.training if sample.clip.person not in people]
     return replace(fit, training=others, parent=without(people, fit.parent) if fit.parent else None)
+
+
+def _with_parent(
+    method: Method, dataset: Dataset, execution: Execution, pretrain_on: Sequence[Clip]
+) -> Fit[Method]:
+    fit, stage = fit_on(method, dataset.clips, execution), method.pretraining
+    return replace(fit, parent=fit_on(stage, pretrain_on or dataset.clips, execution) if stage else None)
+
+
+def _seeded(fit: Fit[AnyStage], seed: int) -> Fit[AnyStage]:
+    return replace(fit, seed=seed, parent=_seeded(fit.parent, seed) if fit.parent else None)
+
+
+def whole_fold(
+    method: Method, dataset: Dataset, seed: int, execution: Execution, pretrain_on: Sequence[Clip] = ()
+) -> Fold:
+    """One that holds nobody out, and keeps its weights."""
+    if not method.storable:
+        raise UserError("only built-in methods can be saved: a model's file holds no code")
+    if len(dataset.require_sound().classes) < 2:
+        raise UserError(f"training needs two classes, unlike {dataset!r}")
+    return Fold(_seeded(_with_parent(method, dataset, execution, pretrain_on), seed), [], keep_weights=True)
 
 
 def leave_one_out(
@@ -132,11 +150,10 @@ def leave_one_out(
         raise UserError(
             f"pretrain_on holds subjects of {dataset.title}, which would leak into their own folds"
         )
-    whole, stage = fit_on(method, dataset.clips, execution), method.pretraining
-    parent = fit_on(stage, pretrain_on or dataset.clips, execution) if stage else None
+    whole = _with_parent(method, dataset, execution, pretrain_on)
     return [
         Fold(
-            without(people, replace(whole, seed=seed, parent=replace(parent, seed=seed) if parent else None)),
+            without(people, _seeded(whole, seed)),
             [sample for sample in whole.training if sample.clip.person in people],
             name in keep_weights and turn == 0 and method.storable,
         )

@@ -183,7 +183,7 @@ def _pretrain(task: Task, stage: Pretraining, device: str, tick: Tick) -> Weight
     epochs = stage.fit(task.inputs(job.training), job.seed, device, store.load_weights(checkpoint))
     for snapshot in _ticking(task, epochs, tick):
         if time.monotonic() - saved >= CHECKPOINT_SECONDS:
-            store.save_weights(checkpoint, snapshot.checkpoint())
+            store.save_weights(checkpoint, snapshot.checkpoint(), stage.name)
             saved = time.monotonic()
     store.remove_weights(checkpoint)
     return snapshot.weights()

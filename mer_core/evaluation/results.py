@@ -37,20 +37,21 @@ def predictions(folds: Sequence[Fold]) -> pd.DataFrame:
         for sample, probabilities in zip(fold.held_out, counted, strict=True):
             clip, by_class = sample.clip, dict(zip(fold.fit.classes, probabilities, strict=True))
             predicted = max(by_class, key=by_class.__getitem__)
-            rows.append(
-                [
-                    clip.origin,
-                    clip.subject,
-                    clip.name,
-                    fold.fit.seed,
-                    clip.label,
-                    predicted,
-                    *(by_class.get(name, 0.0) for name in classes),
-                ]
-            )
+            names = [clip.origin, clip.subject, clip.name, fold.fit.seed, clip.label, predicted]
+            rows.append(names + [by_class.get(name, 0.0) for name in classes])
     columns = ["dataset", "subject", "clip", "seed", "label", "predicted", *(f"p_{name}" for name in classes)]
     return pd.DataFrame(rows, columns=columns).sort_values(
         ["seed", "dataset", "subject", "clip"], ignore_index=True
+    )
+
+
+def trained_with(folds: Sequence[Fold]) -> list[str]:
+    """The hardware and libraries of finished folds, which may have been trained long ago or far away."""
+    return sorted(
+        {
+            f"{record.get('hardware', record['device'])} with torch {record['versions']['torch']}"
+            for record in map(_record, folds)
+        }
     )
 
 

@@ -170,7 +170,7 @@ class Run:
 def _save(work: Work, outcome: Outcome) -> None:
     fit = work.fit if isinstance(work, Fold) else work
     if outcome.weights:
-        store.save_weights(fit.key, outcome.weights)
+        store.save_weights(fit.key, outcome.weights, fit.stage.name)
     if isinstance(work, Fold):
         about = {"method": fit.stage.name, "settings": fit.stage.model_dump(mode="json"), "seed": fit.seed}
         clips = [[sample.clip.origin, sample.clip.subject, sample.clip.name] for sample in work.held_out]

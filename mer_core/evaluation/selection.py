@@ -1,6 +1,6 @@
 """Choosing among settings or epochs by inner folds, so that the held-out subject has no say."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from pydantic import Field, InstanceOf, SerializeAsAny
 from mer_core.errors import UserError
 from mer_core.evaluation.folds import Fold, without
 from mer_core.evaluation.metrics import score_counts
-from mer_core.evaluation.results import epoch_tallies
+from mer_core.evaluation.results import ORACLE, epoch_tallies
 from mer_core.methods.base import Method
 from mer_core.methods.grouping import subject_groups
 from mer_core.settings import Settings
@@ -33,6 +33,19 @@ class Best(Settings):
     @property
     def control(self) -> Method | None:
         return next((candidate.control for candidate in self.candidates if candidate.control), None)
+
+
+def with_controls(variants: Mapping[str, Method | Best]) -> dict[str, Method | Best]:
+    """Each oracle named as one, and joined by its control."""
+    controls = {
+        each.name: each
+        for method in variants.values()
+        if (each := method.control) and each not in variants.values()
+    }
+    return {
+        name.removesuffix(ORACLE) + ORACLE if method.oracle else name: method
+        for name, method in [*variants.items(), *controls.items()]
+    }
 
 
 def _inner_folds(outer: Fold, best: Best) -> list[Fold]:

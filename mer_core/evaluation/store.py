@@ -117,21 +117,25 @@ def load_weights(key: str) -> dict[str, np.ndarray] | None:
     return None
 
 
-def has_weights(key: str) -> bool:
+def weight_notes(key: str) -> dict[str, str] | None:
     """From the header alone, which also states the file's length: weights run to gigabytes."""
     try:
-        with safetensors.safe_open(_weights_file(key), "numpy"):
-            return True
+        with safetensors.safe_open(_weights_file(key), "numpy") as stream:
+            return stream.metadata() or {}
     except (OSError, safetensors.SafetensorError):
-        return False
+        return None
+
+
+def has_weights(key: str) -> bool:
+    return weight_notes(key) is not None
 
 
 def remove_weights(key: str) -> None:
     _weights_file(key).unlink(missing_ok=True)
 
 
-def save_weights(key: str, weights: dict[str, np.ndarray]) -> None:
-    write_weights(_weights_file(key), weights)
+def save_weights(key: str, weights: dict[str, np.ndarray], method: str) -> None:
+    write_weights(_weights_file(key), weights, method=method)
 
 
 def try_lock(key: str) -> filelock.BaseFileLock | None:

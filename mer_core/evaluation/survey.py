@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import psutil
@@ -40,7 +41,7 @@ def survey(dataset: Dataset, execution: Execution, hold_frames: bool = False) ->
                     "Give an onset and offset to cut it yourself",
                 )
                 findings.append(Finding(clip.id, problem, "kept without them", remedy))
-            generated = is_generated(clip.footage.path, record["digest"])
+            generated = is_generated(clip.footage.path, partial(record.__getitem__, "digest"))
             clip = replace(as_inspected(clip, record), digest=record["digest"], generated=generated)
         clips.append(clip)
         prints.append(record["prints"])

@@ -10,14 +10,13 @@ import cv2
 import numpy as np
 
 from mer_core.errors import UserError
-from mer_core.motion.face import find_faces, resample
+from mer_core.motion.face import evenly_lit, find_faces, resample, search_size
 
 CROP_WIDTH, CROP_HEIGHT = 231, 282  # a typical CASME II crop, two pupil distances wide
 CENTRE_BELOW_PUPILS = 0.42  # in pupil distances, as are the next three
 _STILL = 0.03  # a head that stays this close to its mean position gets one fixed window
 _SLACK = 0.004  # a moving head drags its window only past this, so its pauses hold still too
 _NEW_KEY_FRAME = 0.1
-_SEARCH_SIDE = 640  # pixels; larger frames are shrunk for detection and tracking
 _SEARCHES = 5  # frames in which the face is looked for
 # Points to track, in pupil distances from between the pupils: brow to nose, without the mobile mouth.
 _GRID = (np.linspace(-0.7, 0.7, 8) + 1j * np.linspace(-0.5, 0.7, 7)[:, None]).ravel()
@@ -37,10 +36,7 @@ def crop_size(window: np.ndarray) -> tuple[int, int]:
 
 def face_windows(frames: Iterable[np.ndarray]) -> np.ndarray:
     """(T, 3) windows around the one face in a clip of grey frames."""
-    small, zoom = [], 1.0
-    for frame in frames:
-        zoom = max(1, max(frame.shape) / _SEARCH_SIDE)
-        small.append(cv2.resize(frame, None, fx=1 / zoom, fy=1 / zoom, interpolation=cv2.INTER_AREA))
+    small, (zoom, *_) = zip(*map(search_size, frames), strict=True)
     if len({frame.shape for frame in small}) > 1:
         raise UserError("its frames differ in size")
     sightings = _sightings(small)
@@ -88,11 +84,9 @@ def _follow(frames: Sequence[np.ndarray], pupils: np.ndarray) -> list[tuple[comp
     def xy(points: np.ndarray) -> np.ndarray:
         return points.astype(np.complex64).view(np.float32).reshape(-1, 2)
 
-    def evenly_lit(frame: np.ndarray) -> np.ndarray:  # lamps flicker at high frame rates
-        return cv2.divide(frame, cv2.blur(frame, (4 * patch, 4 * patch)), scale=128)
-
-    moves, key_frame, key_points, points = [(1 + 0j, 0j)], evenly_lit(frames[0]), grid, grid
-    for frame in map(evenly_lit, frames[1:]):
+    lit = (evenly_lit(frame, 4 * patch) for frame in frames)
+    moves, key_frame, key_points, points = [(1 + 0j, 0j)], next(lit), grid, grid
+    for frame in lit:
         matches, matched, _ = cv2.calcOpticalFlowPyrLK(
             key_frame,
             frame,

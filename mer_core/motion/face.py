@@ -22,6 +22,7 @@ _TILTS = np.exp(1j * np.radians([0, -15, 15]))  # the cascade itself tolerates a
 _PUPILS_IN_BOX = np.array([0.30 + 0.385j, 0.70 + 0.385j])  # where they usually lie, in box widths
 _PUPILS_IN_EYES = np.array([0.046 - 0.014j, 1.004 - 0.016j])  # along the line between the eye boxes' centres
 _SURE = 20  # votes with which a face counts even though its eyes were not seen
+_SEARCH_SIDE = 640  # pixels
 _PATCH = 192  # pixels across the face box while looking for eyes
 
 
@@ -71,7 +72,18 @@ def _pupils_near(frame: np.ndarray, guess: np.ndarray) -> np.ndarray | None:
     return corner + step * (found[0] + (found[1] - found[0]) * _PUPILS_IN_EYES)
 
 
-def find_faces(frame: np.ndarray) -> list[tuple[np.ndarray, bool]]:
+def search_size(frame: np.ndarray) -> tuple[np.ndarray, float]:
+    """The frame shrunk for detection, and by what factor."""
+    zoom = max(1, max(frame.shape) / _SEARCH_SIDE)
+    return cv2.resize(frame, None, fx=1 / zoom, fy=1 / zoom, interpolation=cv2.INTER_AREA), zoom
+
+
+def evenly_lit(frame: np.ndarray, reach: int) -> np.ndarray:
+    """Divided by its local brightness, for tracking: lamps flicker at high frame rates."""
+    return cv2.divide(frame, cv2.blur(frame, (reach, reach)), scale=128)
+
+
+def find_faces(frame: np.ndarray, doubtful_too: bool = True) -> list[tuple[np.ndarray, bool]]:
     """Each face's two pupils, image-left first, and whether the eyes were seen or only inferred.
 
     The largest face comes first. Faces under a tenth of the frame's shorter side are not looked for.
@@ -93,5 +105,5 @@ def find_faces(frame: np.ndarray) -> list[tuple[np.ndarray, bool]]:
             else:
                 doubtful.append((guess, False))
         if boxes:
-            return faces or doubtful[:1]
+            return faces or doubtful[:doubtful_too]
     return []

@@ -1,7 +1,6 @@
 """One table from saved runs, other tools' predictions and reported figures."""
 
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from mer_core.data.sheets import ANNOTATIONS, read_sheets
 from mer_core.errors import UserError
 from mer_core.evaluation.metrics import METRICS
 from mer_core.evaluation.results import ORACLE
-from mer_core.reporting.exports import csv_text
 from mer_core.reporting.score_tables import tables_by_dataset
 from mer_core.reporting.tables import Tables
 
@@ -34,18 +32,6 @@ _FIGURES = {
     "uf1": ("uf1",),
 }
 _WHOLE = "all clips"
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": "$<$",
-    ">": "$>$",
-    "|": "$|$",
-    "±": r"$\pm$",
-    "–": "--",
-    "[": "{[}",
-    "*": "{*}",
-}
 
 
 def _read(file: Path, columns: dict, required: Sequence[str]) -> pd.DataFrame:
@@ -133,7 +119,7 @@ def _read_reported(file: Path) -> pd.DataFrame:
     return figures.rename(columns=METRICS).assign(part=parts).set_index(table["method"] + " (reported)")
 
 
-def compare(paths: Sequence[Path], reported: Sequence[Path]) -> Tables:
+def compare_runs(paths: Sequence[Path], reported: Sequence[Path]) -> Tables:
     """The whole, then each source dataset. Every row is tested against the first."""
     tables = [_read_predictions(path) for path in paths]
     names = [table["variant"].iloc[0] for table in tables]
@@ -155,30 +141,3 @@ def compare(paths: Sequence[Path], reported: Sequence[Path]) -> Tables:
                 [frame, figures[figures["part"].isin(part)].drop(columns="part")]
             ).fillna("")
     return compared
-
-
-def as_csv(tables: Tables) -> str:
-    return csv_text(pd.concat(tables.frames, names=["table", "method"]).reset_index())
-
-
-def as_latex(tables: Tables) -> str:
-    """Needs the booktabs package."""
-
-    def text(cell: object) -> str:
-        return re.sub(
-            r"[&%$#_{}]|[\\~^<>|±–\[*]", lambda found: _LATEX.get(found[0], "\\" + found[0]), str(cell)
-        )
-
-    lines = []
-    for caption, frame in tables.frames.items():
-        header, *rows = (
-            " & ".join(map(text, row)) + r" \\" for row in [["Method", *frame], *frame.itertuples()]
-        )
-        lines += [
-            r"\begin{table}",
-            r"\centering",
-            r"\caption{" + text(f"{caption}. {tables.notes[caption]}".strip()) + "}",
-        ]
-        lines += [rf"\begin{{tabular}}{{l{'r' * frame.shape[1]}}}", r"\toprule", header, r"\midrule", *rows]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
-    return "\n".join(lines)

@@ -21,18 +21,7 @@ from mer_core.evaluation.selection import Best
 from mer_core.evaluation.statistics import intervals, seed_spread
 from mer_core.evaluation.store import FORMAT, write_atomically
 from mer_core.methods.base import Method
-
-
-def csv_text(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def as_text(cell: Any) -> Any:
-        is_formula = (
-            isinstance(cell, str) and re.match(r"[=+\-@]", cell) and not re.fullmatch(r"-?[\d.]+", cell)
-        )
-        return f"'{cell}" if is_formula else cell
-
-    return table.map(as_text).to_csv(index=False, lineterminator="\n")
+from mer_core.reporting.formats import csv_text
 
 
 def write_csv(table: pd.DataFrame, file: Path) -> None:

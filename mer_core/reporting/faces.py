@@ -1,7 +1,7 @@
 """Whose face a report may show. An accumulation image or an overlay counts as a face."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +33,11 @@ def _identity(person: str) -> tuple[str, str]:
     if not slash:
         raise UserError(f"write the subject '{person}' with its dataset, as in casme2/01")
     return plain(dataset), subject_key(subject)
+
+
+def credit_for(clip: Clip) -> str:
+    """The mark that a licence wants on this face."""
+    return CATALOGUE[clip.dataset].credit if clip.dataset in CATALOGUE and not clip.generated else ""
 
 
 class FacePolicy:
@@ -89,22 +94,25 @@ class FacePolicy:
 
     def portray(
         self,
-        clips: Collection[Clip],
-        picture: Callable[[Clip], np.ndarray],
+        dataset: Dataset,
+        picture: Callable[[Clip], np.ndarray] | Mapping[Clip, np.ndarray],
         examples: int,
         clips_each: int | None,
         execution: Execution,
-        by_class: bool = True,
     ) -> list[Portrait]:
         """Per class: clips that may be shown, else an average over enough subjects, else nothing.
 
-        Without `by_class` an average is taken over all classes, for when there are few subjects.
+        With the pictures of only some clips there are few subjects, so an average takes all classes.
         """
+        if dataset[0].precomputed is not None:
+            return [Portrait("all classes", "precomputed, so no frames", None)]
+        clips = [clip for clip in dataset if callable(picture) or clip in picture]
+        draw = picture if callable(picture) else picture.__getitem__
         groups = {
             label: [clip for clip in clips if clip.label == label]
             for label in sorted({clip.label for clip in clips})
         }
-        if not by_class and not any(map(self.may_show, clips)):
+        if len(clips) < len(dataset) and not any(map(self.may_show, clips)):
             groups = {"all classes": list(clips)}
         portraits = []
         for turn, (label, group) in enumerate(groups.items()):
@@ -112,16 +120,11 @@ class FacePolicy:
             if visible := [own[0] for own in by_person if self.may_show(own[0])]:
                 for at in range(min(examples, len(visible))):
                     clip = visible[(turn * examples + at) % len(visible)]  # other faces for each class
-                    credit = CATALOGUE[clip.dataset].credit if clip.dataset in CATALOGUE else ""
-                    portraits.append(
-                        Portrait(
-                            label, f"subject {clip.subject}", picture(clip), "" if clip.generated else credit
-                        )
-                    )
+                    portraits.append(Portrait(label, f"subject {clip.subject}", draw(clip), credit_for(clip)))
             elif len(by_person) >= FEWEST_IN_AVERAGE:
                 # Each subject weighs the same, or one with many clips would show through.
                 means = [
-                    np.mean(map_clips(picture, own[:clips_each], "Drawing", execution), axis=0)
+                    np.mean(map_clips(draw, own[:clips_each], "Drawing", execution), axis=0)
                     for own in by_person
                 ]
                 portraits.append(Portrait(label, f"mean of {len(means)} subjects", np.mean(means, axis=0)))

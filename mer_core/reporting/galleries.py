@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -11,6 +12,7 @@ from mer_core.reporting.faces import Gallery
 from mer_core.reporting.figures import Plot, drawing, wrap
 
 _PAGE_WIDTH, _LABEL_WIDTH = 9.6, 1.1  # inches
+_CREDIT: dict[str, Any] = {"ha": "right", "size": 7, "color": "white"}
 
 
 def plot_gallery(gallery: Gallery, columns: Sequence[str], colours: str = "gray") -> Plot:
@@ -40,15 +42,7 @@ def plot_gallery(gallery: Gallery, columns: Sequence[str], colours: str = "gray"
                     axes.set(xticks=[], yticks=[], frame_on=False, box_aspect=1)
                     if portrait.images is not None:
                         axes.imshow(portrait.images[at], cmap=colours, vmin=0, vmax=1)
-                        axes.text(
-                            0.97,
-                            0.03,
-                            portrait.credit,
-                            transform=axes.transAxes,
-                            ha="right",
-                            size=7,
-                            color="white",
-                        )
+                        axes.annotate(portrait.credit, (0.97, 0.03), xycoords="axes fraction", **_CREDIT)
     return plot
 
 
@@ -61,23 +55,25 @@ def _changed(gallery: Gallery, change: Callable[[np.ndarray], np.ndarray]) -> Ga
     }
 
 
+def overlaid(images: np.ndarray, masks: int) -> np.ndarray:
+    """A grey face, so many masks and then heatmaps, (images, H, W), to the face under each in RGB."""
+    face = images[0, :, :, None].repeat(3, axis=2)
+    masked = [face * (0.15 + 0.85 * mask[..., None]) for mask in images[1 : 1 + masks]]
+    heat = [
+        mpl.colormaps["inferno"](image / max(image.max(), 1e-9))[..., :3] for image in images[1 + masks :]
+    ]
+    return np.stack([face, *masked, *(0.45 * face + 0.55 * colour for colour in heat)]).clip(0, 1)
+
+
 def plot_overlays(gallery: Gallery, masks: Sequence[str] = (), heatmaps: Sequence[str] = ()) -> Plot:
     """For pictures that are a face followed by masks and then heatmaps: the face, and each laid over it.
 
     They are laid over only now, after any averaging: a patch that one subject's mask alone keeps would
     otherwise show that subject.
     """
-
-    def overlay(images: np.ndarray) -> np.ndarray:
-        face = images[0, :, :, None].repeat(3, axis=2)
-        masked = [face * (0.15 + 0.85 * mask[..., None]) for mask in images[1 : 1 + len(masks)]]
-        heat = [
-            mpl.colormaps["inferno"](image / max(image.max(), 1e-9))[..., :3]
-            for image in images[1 + len(masks) :]
-        ]
-        return np.stack([face, *masked, *(0.45 * face + 0.55 * colour for colour in heat)]).clip(0, 1)
-
-    return plot_gallery(_changed(gallery, overlay), ["face", *masks, *heatmaps])
+    return plot_gallery(
+        _changed(gallery, lambda images: overlaid(images, len(masks))), ["face", *masks, *heatmaps]
+    )
 
 
 def alpha_slider(

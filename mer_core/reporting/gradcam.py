@@ -1,6 +1,6 @@
 """Grad-CAM of each held-out clip, through the model of the fold that held it out."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 import cv2
@@ -42,16 +42,21 @@ def _over_faces(clips: list[Clip], *maps: np.ndarray) -> Pictures:
     return pictures
 
 
-def grad_cam(folds: Iterable[Fold]) -> Pictures:
+def _each_held_out(draw: Callable[..., Pictures], folds: Iterable[Fold]) -> Pictures:
+    return {clip: picture for batch in _held_out(folds) for clip, picture in draw(*batch).items()}
+
+
+def branch_heatmaps(network: Any, clips: list[Clip], inputs: list[torch.Tensor]) -> Pictures:
     """Of the dual-branch network: the predicted class's heatmap at each branch's last feature map."""
-    pictures: Pictures = {}
-    for network, clips, (inputs,) in _held_out(folds):
-        maps = []
-        for branch in network.branches:
-            with GradCAM(network, [branch.attention]) as cam:
-                maps.append(cam(inputs, targets=None))
-        pictures |= _over_faces(clips, *maps)
-    return pictures
+    maps = []
+    for branch in network.branches:
+        with GradCAM(network, [branch.attention]) as cam:
+            maps.append(cam(*inputs, targets=None))
+    return _over_faces(clips, *maps)
+
+
+def grad_cam(folds: Iterable[Fold]) -> Pictures:
+    return _each_held_out(branch_heatmaps, folds)
 
 
 def kept_pixels(kept: torch.Tensor, side: int, size: int = _SIZE) -> np.ndarray:
@@ -91,26 +96,24 @@ def _own_mask(network: MadfnNetwork, images: torch.Tensor) -> torch.Tensor:
     return network.encoder(images)[1]
 
 
-def masks_and_grad_cam(folds: Iterable[Fold]) -> Pictures:
+def mask_and_heatmaps(network: Any, clips: list[Clip], inputs: list[torch.Tensor]) -> Pictures:
     """Of MADFN: its mask, Grad-CAM under that mask, and Grad-CAM with every patch let in."""
-    pictures: Pictures = {}
-    for network, clips, (images, units) in _held_out(folds):
-        side, kept = network.encoder.side, _own_mask(network, images)
-        heat = [
-            token_heatmaps(network, images, units, seen)
-            for seen in (kept, torch.arange(side**2).repeat(len(clips), 1))
-        ]
-        pictures |= _over_faces(clips, kept_pixels(kept, side), *heat)
-    return pictures
+    (images, units), side = inputs, network.encoder.side
+    kept, everything = _own_mask(network, images), torch.arange(side**2).repeat(len(clips), 1)
+    heat = [token_heatmaps(network, images, units, seen) for seen in (kept, everything)]
+    return _over_faces(clips, kept_pixels(kept, side), *heat)
+
+
+def masks_and_grad_cam(folds: Iterable[Fold]) -> Pictures:
+    return _each_held_out(mask_and_heatmaps, folds)
+
+
+def _four_masks(network: Any, clips: list[Clip], inputs: list[torch.Tensor]) -> Pictures:
+    images, side = inputs[0], network.encoder.side
+    fixed = [FixedMask(name, side).eval()(images, images)[0] for name in ("block", "grid", "random")]
+    return _over_faces(clips, *(kept_pixels(kept, side) for kept in [*fixed, _own_mask(network, images)]))
 
 
 def mask_strategies(folds: Iterable[Fold]) -> Pictures:
     """The patches that the block, grid and random masks keep, then those that the fold's own mask does."""
-    pictures: Pictures = {}
-    for network, clips, (images, _) in _held_out(folds):
-        side = network.encoder.side
-        fixed = [FixedMask(name, side).eval()(images, images)[0] for name in ("block", "grid", "random")]
-        pictures |= _over_faces(
-            clips, *(kept_pixels(kept, side) for kept in [*fixed, _own_mask(network, images)])
-        )
-    return pictures
+    return _each_held_out(_four_masks, folds)

@@ -1,90 +1,102 @@
-"""Executed notebooks as self-contained pages, and the index that lists them."""
+"""An executed notebook as a self-contained page, with its tables and figures as files."""
 
-import json
+import re
+import sys
+from base64 import b64decode
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any
 
+import nbformat
 from nbconvert import HTMLExporter
 from nbformat import NotebookNode
 
-from mer_core.evaluation.store import FORMAT, write_atomically
+from mer_core.reporting import attachments
+from mer_core.reporting.notebooks import Notebook
+from mer_core.reporting.provenance import provenance
 from mer_core.reporting.templating import TEMPLATES, render
 from mer_core.study import Study
 
 
-def heading(notebook: NotebookNode, fallback: str) -> tuple[str, str]:
-    """A notebook's title, and the paragraph under it."""
-    for cell in notebook.cells:
-        if cell.cell_type == "markdown" and cell.source.startswith("# "):
-            title, _, rest = cell.source.removeprefix("# ").partition("\n")
-            return title, rest.strip().partition("\n\n")[0]
-    return fallback, ""
+@dataclass(frozen=True)
+class Page:
+    files: dict[str, bytes]  # by path in the report's folder
+    headline: str  # HTML for the index
+    made: str
 
 
-def scrubbed(notebook: NotebookNode) -> NotebookNode:
-    """Without the places where local paths end up: passed parameters, metadata and stderr."""
-    notebook.metadata = NotebookNode(
-        {key: notebook.metadata[key] for key in ("kernelspec", "language_info") if key in notebook.metadata}
-    )
-    notebook.cells = [
-        cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", [])
-    ]
-    for cell in notebook.cells:
-        cell.metadata = NotebookNode(tags=cell.metadata.get("tags", []))
-        if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-    return notebook
-
-
-def to_html(notebook: NotebookNode, title: str, study: Study) -> str:
+def make_page(executed: NotebookNode, notebook: Notebook, study: Study) -> Page:
+    _scrub(executed, study)
+    outputs = [output for cell in executed.cells for output in cell.get("outputs", []) if "data" in output]
+    trained = {
+        each for output in outputs for each in output.data.pop(attachments.TRAINING, {}).get("with", [])
+    }
+    files = _take_files(outputs, notebook.name)
+    for cell in executed.cells:
+        if "outputs" in cell:
+            cell.outputs = [output for output in cell.outputs if output.get("data", True)]
+    about: dict[str, Any] = {**provenance(notebook, study), "trained": sorted(trained)}
     exporter = HTMLExporter(
         template_name="base",
         template_file="cells.html.j2",
         extra_template_paths=[str(TEMPLATES)],
         exclude_anchor_links=True,
     )
-    body, _ = exporter.from_notebook_node(notebook)
-    return render(
-        "page.html", title=title, body=body, synthetic=any(dataset.synthetic for dataset in study.datasets)
+    body, _ = exporter.from_notebook_node(executed)
+    synthetic = any(dataset.synthetic for dataset in study.datasets)
+    files[f"executed/{notebook.name}.ipynb"] = nbformat.writes(executed).encode()
+    files[f"{notebook.name}.html"] = render(
+        "notebook.html", title=notebook.title, body=body, synthetic=synthetic, **about
+    ).encode()
+    headlines = [cell for cell in executed.cells if "headline" in cell.metadata.tags]
+    html = [
+        output.get("data", {}).get("text/html", "")
+        for cell in headlines
+        for output in cell.get("outputs", [])
+    ]
+    return Page(files, "".join(html), about["made"])
+
+
+def _scrub(notebook: NotebookNode, study: Study) -> None:
+    """Clear the places where local paths end up: passed parameters, metadata, stderr and printed text."""
+    kept = {
+        key: notebook.metadata[key] for key in ("kernelspec", "language_info") if key in notebook.metadata
+    }
+    notebook.metadata = NotebookNode(kept)
+    notebook.cells = [
+        cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", [])
+    ]
+    places = [
+        Path.home(),
+        Path.cwd(),
+        Path(sys.prefix),
+        *(each.expanduser().absolute().parent for each in study.params.data),
+    ]
+    texts = {text for place in places if place.name for text in (str(place), place.as_posix())}
+    local = re.compile(
+        rf"(?<![\w+/])(?:{'|'.join(map(re.escape, sorted(texts, reverse=True))) or '(?!)'})(?![\w+])"
     )
+    for cell in notebook.cells:
+        cell.metadata = NotebookNode(tags=cell.metadata.get("tags", []))
+        cell.source = local.sub("…", cell.source)
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+            for holder in (output.get("data", output) for output in cell.outputs):
+                for kind in holder.keys() & {"text", "text/plain", "text/markdown"}:
+                    holder[kind] = local.sub("…", holder[kind])
 
 
-@dataclass
-class Contents:
-    """The pages in a report folder. Only files listed here are ever removed."""
-
-    folder: Path
-    key: str  # of the params and data that every listed page was made from
-    entries: dict[str, dict]
-
-    @classmethod
-    def open(cls, folder: Path, key: str) -> Self:
-        listing = folder / "contents.json"
-        saved = json.loads(listing.read_bytes()) if listing.exists() else {}
-        contents = cls(folder, key, saved.get("pages", {}))
-        if saved.get("key") != key:
-            for name in list(contents.entries):
-                contents.withdraw(name)
-        return contents
-
-    def page(self, name: str) -> Path:
-        return self.folder / f"{Path(name).name}.html"
-
-    def notebook(self, name: str) -> Path:
-        return self.folder / "executed" / f"{Path(name).name}.ipynb"
-
-    def withdraw(self, name: str) -> None:
-        if self.entries.pop(name, None):
-            for file in (self.page(name), self.notebook(name), self.page("index")):
-                file.unlink(missing_ok=True)
-
-    def add(self, name: str, title: str, summary: str, failed: bool, study: Study) -> None:
-        self.entries[name] = {"title": title, "summary": summary, "failed": failed}
-        listing = {"format": FORMAT, "key": self.key, "pages": self.entries}
-        write_atomically(self.folder / "contents.json", json.dumps(listing, indent=1).encode())
-        synthetic = any(dataset.synthetic for dataset in study.datasets)
-        index = render(
-            "index.html", entries=sorted(self.entries.items()), about=study._repr_html_(), synthetic=synthetic
-        )
-        write_atomically(self.page("index"), index.encode())
+def _take_files(outputs: list[Any], name: str) -> dict[str, bytes]:
+    """Move each attachment out of its output, which keeps the paths to link to."""
+    files, numbers = dict[str, bytes](), Counter[str]()
+    for output in outputs:
+        for contents in output.data.pop(attachments.FILES, {}).get("files", []):
+            numbers[folder := "figures" if "pdf" in contents else "tables"] += 1
+            paths = {suffix: f"{folder}/{name}-{numbers[folder]}.{suffix}" for suffix in contents}
+            files |= {
+                paths[suffix]: b64decode(text) if suffix == "pdf" else text.encode()
+                for suffix, text in contents.items()
+            }
+            output.metadata.setdefault("files", []).append(paths)
+    return files

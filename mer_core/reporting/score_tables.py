@@ -1,5 +1,7 @@
 """Scores with their uncertainty, their floor, and the reported figures beside them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -120,6 +122,22 @@ def score_table(
         frames[caption := score_caption(str(title), rows)] = pd.concat(blocks, axis=1)
         notes[caption] = " ".join([*sentences, _sweep_note(rows) if sweep else ""]).strip()
     return Tables(frames, notes=notes)
+
+
+def headline_table(results: pd.DataFrame, variants: Sequence[str], reported: Reported) -> Tables:
+    """A row per dataset: these variants' UF1 over its floor, beside the paper's figure for the first."""
+    rows = {}
+    for (title, reported_as), part in results.groupby(["run_on", "reported_as"], sort=False):
+        counts = {name: each for name, each in tallies(part).items() if name.removesuffix(ORACLE) in variants}
+        counts["majority class"] = tally(statistics.majority_results(part))
+        measured = "Measured" + ", synthetic" * bool(part["dataset"].str.endswith(SYNTHETIC).any())
+        rows[title] = {(measured, name): _cells(each)[-1] for name, each in counts.items()}
+        if uf1 := reported.get(str(reported_as), {}).get(variants[0], (None,))[-1]:
+            rows[title]["Reported", variants[0]] = f"{uf1:.1f}"
+    caption = (
+        "UF1 in percent on held-out subjects (95% interval). Reported figures are the paper's, on real data"
+    )
+    return Tables({caption: pd.DataFrame.from_dict(rows, orient="index")})
 
 
 def score_caption(title: str, results: pd.DataFrame) -> str:

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from mer_core.data.dataset import Dataset
+from mer_core.reporting import attachments
+from mer_core.reporting.formats import csv_text, latex_table
 from mer_core.reporting.templating import render
 
 
@@ -29,6 +31,27 @@ class Tables:
             for caption, html in tables.items()
         }
         return render("tables.html", tables=tables, prose=self.prose, notes=self.notes)
+
+    def _repr_mimebundle_(self, **_: object) -> dict:
+        return (
+            {attachments.FILES: {"files": list(map(self._files, self.frames))}}
+            if attachments.wanted()
+            else {}
+        )
+
+    def _files(self, caption: str) -> dict[str, str]:
+        """Every row of the CSV carries the caption, which says whose scores they are."""
+        frame = self.frames[caption]
+        cells = frame.map(lambda cell: f"{cell:.2f}" if isinstance(cell, float) else cell, na_action="ignore")
+        flat = cells.set_axis(
+            [": ".join(each) if isinstance(each, tuple) else each for each in frame], axis=1
+        )
+        if not self.prose:
+            flat = flat.reset_index(names=["group", "row"][-frame.index.nlevels :])
+        latex = latex_table(
+            cells.astype(object).fillna("–"), caption, self.notes.get(caption, ""), not self.prose
+        )
+        return {"csv": csv_text(flat.assign(table=caption)), "tex": latex}
 
     def __repr__(self) -> str:
         return "\n\n".join(

@@ -13,7 +13,7 @@ from mer_core.data.demo.face import draw_face
 from mer_core.data.demo.film import film
 from mer_core.data.demo.manifest import write_manifest
 from mer_core.data.footage import open_footage
-from mer_core.errors import UserError
+from mer_core.errors import require_empty
 from mer_core.settings import Settings
 
 # Classes share some units, as they do in real faces, so no score is a formality.
@@ -62,8 +62,7 @@ class _Take:
 
 def write_demo(folder: Path, demo: Demo) -> None:
     """Write `casme2`, `smic` and `samm` into a new or empty folder."""
-    if folder.exists() and any(folder.iterdir()):
-        raise UserError(f"{folder} is not empty: give a new folder")
+    require_empty(folder)
     _write_casme2(folder / "casme2", demo)
     _write_smic(folder / "smic", demo)
     _write_samm(folder / "samm", demo)

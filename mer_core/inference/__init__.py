@@ -1,0 +1,1 @@
+"""Using a method on new video: trained models, spotting, and ONNX."""

@@ -1,0 +1,83 @@
+"""Running notebooks through papermill, each in a kernel of its own."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import nbformat
+import papermill
+import zmq
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import KernelManager
+
+from mer_core.params import Params
+from mer_core.reporting import attachments
+from mer_core.reporting.notebooks import Notebook
+
+_STARTED_AHEAD = 2  # kernels. With a full store, importing takes most of a notebook's time.
+
+
+class _Kernel(KernelManager):
+    """This very Python, whatever a user has registered under the name python3."""
+
+    def __init__(self, notebook: Notebook) -> None:
+        super().__init__(
+            kernel_name="python3",
+            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+            client_class="jupyter_client.asynchronous.AsyncKernelClient",
+            transport_encryption="auto" if zmq.has("curve") else "disabled",
+        )
+        self._clients: list[Any] = []
+        modules = re.findall(r"^from (mer_core[\w.]*) import", notebook.code, re.MULTILINE)
+        warm_up = f"[__import__(name) for name in {['mer_core.study', *modules]}]"
+        self.start_kernel(
+            extra_arguments=[f"--IPKernelApp.code_to_run={warm_up};", "--HistoryManager.enabled=False"],
+            env=os.environ | {attachments.VARIABLE: "1"},
+        )
+
+    def client(self, **options: Any) -> Any:
+        self._clients.append(super().client(**options))
+        return self._clients[-1]
+
+    def stop(self, now: bool) -> None:
+        for client in self._clients:
+            client.stop_channels()
+        if self.has_kernel:
+            self.shutdown_kernel(now=now)
+
+
+@contextmanager
+def executing(
+    notebooks: Sequence[Notebook], params: Params
+) -> Iterator[Callable[[int], nbformat.NotebookNode]]:
+    """A function that runs the notebook at a position, to be called with each in turn."""
+    kernels: list[_Kernel] = []
+    values = {"name": params.name, **params.model_dump(mode="json", exclude_defaults=True)}
+
+    def execute(at: int) -> nbformat.NotebookNode:
+        for notebook in notebooks[len(kernels) : at + 1 + _STARTED_AHEAD]:
+            if any(each.timed for each in notebooks[at : len(kernels)]):
+                break
+            kernels.append(_Kernel(notebook))
+            started.callback(kernels[-1].stop, now=True)
+        try:
+            executed = papermill.execute_notebook(
+                str(notebooks[at].file),
+                None,  # nothing is written until it has been scrubbed
+                parameters=values,
+                kernel_name="python3",
+                language="python",
+                km=kernels[at],
+                progress_bar=False,
+                request_save_on_cell_execute=False,
+                stderr_file=sys.stderr,  # the notebook's own progress bars
+            )
+        finally:
+            kernels[at].stop(now=False)
+        return executed
+
+    with ExitStack() as started:
+        yield execute
