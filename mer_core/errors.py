@@ -18,6 +18,10 @@ class DryRun(UserError):
         super().__init__("this is a dry run, which stops before any training")
 
 
+class CannotWrite(UserError):
+    """The disk's fault, and no clip's."""
+
+
 class Skipped(UserError):
     def __init__(self, lacking: str) -> None:
         super().__init__(f"it needs {lacking}")

@@ -5,10 +5,12 @@ import cv2
 import numpy as np
 import pytest
 import scipy.fft
+import trees
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mer_core import UserError, accumulation_images
+from mer_core.benchmark import plain
 from mer_core.motion.accumulation import accumulate
 from mer_core.motion.magnification import band_basis, magnify, weigh_bands
 
@@ -97,3 +99,8 @@ def test_a_clip_too_long_to_score_at_once_gives_the_same_sum():
     gaps = abs(frames[:, None].astype(int) - frames)
     total = gaps[gaps.sum(axis=(2, 3)) >= 0.5 * gaps.sum(axis=(2, 3)).max()].sum(axis=0)
     np.testing.assert_allclose(accumulate(frames), 255 * (total - total.min()) / np.ptp(total), atol=1e-3)
+
+
+def test_the_benchmarks_plain_way_makes_the_same_images():
+    frames = trees.uncropped("01", "take", 30)[..., 1].copy()
+    assert abs(plain.accumulation_images(frames, 100) - accumulation_images(frames, 100)).mean() < 0.05

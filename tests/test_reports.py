@@ -1,33 +1,47 @@
 """Every notebook runs here, on the demo and on a user's own clips."""
 
 import base64
+import io
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
+import zipfile
+from collections import defaultdict
+from importlib.metadata import version
 from pathlib import Path
+from urllib.parse import unquote
 
 import cv2
 import nbformat
 import numpy as np
+import pandas as pd
+import pypdfium2
 import pytest
 import trees
 from jupyter_client.manager import run_kernel
 from nbclient import NotebookClient
+from PIL import Image
+from playwright.sync_api import sync_playwright
 
 from mer_core.bundled import bundled
-from mer_core.params import Params
+from mer_core.data.demo.face import draw_face
+from mer_core.data.demo.recording import Movement, film_recording, write_video
+from mer_core.params import Params, load_params, parse_assignments
 from mer_core.reporting import galleries
-from mer_core.reporting.batch import shipped_notebooks
 from mer_core.reporting.faces import Portrait
+from mer_core.reporting.provenance import options
 
-NOTEBOOKS = shipped_notebooks()
-AWKWARD_LABELS = ("<script>x</script>", "$x^$")
+EVERY_NOTEBOOK = sorted(bundled("notebooks").glob("*.ipynb"))
+NOTEBOOKS = [file for file in EVERY_NOTEBOOK if "speed" not in file.name]
+AWKWARD = ("<script>x</script>", "=1+1", "a_b&c%", "$x^$", "[é 高\\input{x}")
 
 
-def run_mer(*arguments, status=0):
+def run_mer(*arguments, status=0, cwd=None):
     command = [sys.executable, "-c", "from mer_core.cli import main; main()", *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900, cwd=cwd)
     assert result.returncode == status, result.stderr
     return result
 
@@ -44,9 +58,39 @@ def outputs(notebook, kind):
 
 @pytest.fixture(scope="module")
 def smoke(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("smoke")
-    run_mer("report", "--params", "smoke", "--out", folder)
+    folder = tmp_path_factory.mktemp("smoke") / "report"
+    run_mer("report", "--params", "smoke", "--out", folder, "--zip")
     return folder
+
+
+def program(*names):
+    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"{names[0]} is not installed")
+
+
+def text_of(file):
+    return file.read_text(encoding="utf-8")
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory):
+    """Every page from a user's own clips and recording, with awkward names, and subject 1 in pure green."""
+    root = tmp_path_factory.mktemp("private")
+    table = trees.table(root / "data", subjects=5, labels=AWKWARD)
+    header, *rows = trees.read_rows(table)
+    trees.write_sheet(table, [[*header, "clip"], *([*row, row[2]] for row in rows)])
+    for file in table.parent.glob("take1-*/*.png"):
+        cv2.imwrite(str(file), cv2.imread(str(file)) * np.array([0, 1, 0], np.uint8))
+    rng, video = np.random.default_rng(1), root / "talk.avi"
+    frames = film_recording(draw_face(rng), [Movement(30, 42, (1, 2), 0.02)], 3, 30, (360, 400), rng)
+    write_video(video, frames, 30, (360, 400))
+    given = ("--data", table, "--params", "smoke", "--set", f"recording.path={video}", "--out", root / "out")
+    shown = ("--set", "show_subjects=clips/01", "--set", "recording.show_face=true")
+    run_mer("report", "datasets", "recording", *given, *shown)
+    shutil.copytree(root / "out", root / "shown")
+    run_mer("report", "complexity", *given)
+    assert not list((root / "out").rglob("01-*"))  # what was made under other params has gone
+    run_mer("report", *given)
+    return root / "out"
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda file: file.stem)
@@ -54,10 +98,80 @@ def test_each_page_is_listed_self_contained_and_marked_synthetic(smoke, notebook
     page = (smoke / f"{notebook.stem}.html").read_text(encoding="utf-8")
     assert f'href="{notebook.stem}.html"' in (smoke / "index.html").read_text(encoding="utf-8")
     assert "Synthetic data." in page and ("<table" in page or "<img" in page)
-    assert "<script" not in page and not re.search(r'(src|href)="(?!data:|index\.html)', page)
+    assert "<script" not in page and f"<code>mer report {notebook.stem} --params smoke</code>" in page
+    assert f"torch {version('torch')}" in page and "1 seed (0)" in page and "Unlike the params" in page
+    for kind, count in {
+        "csv": page.count("<table"),
+        "tex": page.count("<table"),
+        "pdf": page.count("image/png"),
+    }.items():
+        assert len(list(smoke.glob(f"*/{notebook.stem}-*.{kind}"))) == page.count(f'.{kind}"') == count
 
 
-@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda file: file.stem)
+@pytest.mark.parametrize("report", ["smoke", "own"])
+def test_in_a_browser_nothing_is_fetched_broken_or_too_wide(report, request):
+    folder, problems = request.getfixturevalue(report), []
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        browser = playwright.chromium.launch(executable_path=program("chromium", "google-chrome"), args=quiet)
+        page = browser.new_context(offline=True, viewport={"width": 375, "height": 700}).new_page()
+        page.on(
+            "request",
+            lambda sent: sent.url.startswith((folder.as_uri(), "data:")) or problems.append(sent.url),
+        )
+        for event in ("console", "pageerror", "requestfailed", "dialog"):
+            page.on(event, lambda problem: problems.append(problem))
+        for file in folder.glob("*.html"):
+            page.goto(file.as_uri())
+            links = page.evaluate("[...document.links].map(link => link.getAttribute('href'))")
+            assert links and all((folder / unquote(link)).is_file() for link in links)
+            assert page.evaluate("[...document.images].every(image => image.naturalWidth && image.alt)")
+            assert page.evaluate("document.documentElement.scrollWidth") <= 375, file.name
+            assert page.evaluate("document.scripts.length") == 0
+        page.goto((folder / "06-confusion.html").as_uri())
+        assert report == "smoke" or all(label in page.inner_text("main") for label in AWKWARD)
+    assert not problems
+
+
+def test_the_index_opens_on_headlines_and_maps_both_papers(smoke):
+    index = text_of(smoke / "index.html")
+    assert (
+        index.index("Headline results")
+        < index.index("Measured, synthetic")
+        < index.index("Tables and figures")
+    )
+    mapped = re.findall(r"<tr><th>(\w+ \d)</th><td><a ", index)
+    tables, figures = ([f"{kind} {number}" for number in range(10)] for kind in ("Table", "Figure"))
+    assert mapped == [*tables[1:7], *figures[3:5], *figures[6:], *tables[1:], *figures[6:9]]
+    page, visited = NOTEBOOKS[0].stem, []
+    while page:
+        visited.append(page)
+        page = next(iter(re.findall(r'rel="next" href="(.*?)\.html', text_of(smoke / f"{page}.html"))), None)
+    assert visited == [notebook.stem for notebook in NOTEBOOKS]
+
+
+def test_the_zip_holds_the_whole_report(smoke):
+    with zipfile.ZipFile(smoke.with_suffix(".zip")) as archive:
+        packed = {Path(name).relative_to("report") for name in archive.namelist()}
+    assert packed == {file.relative_to(smoke) for file in smoke.rglob("*.*")} - {Path("contents.json")}
+
+
+def test_a_csv_holds_its_tables_cells_and_says_that_they_are_synthetic(smoke):
+    table = pd.read_csv(smoke / "tables/05-module-ablation-1.csv", index_col="row")
+    score = table.loc["neither", "Measured, synthetic: UF1"].split()[0]
+    assert f"<td>{score} <small>" in text_of(smoke / "05-module-ablation.html")
+    assert table.loc["neither", "Reported on CASME II: UF1"] == 58.07
+    assert table["table"].str.startswith("Synthetic demo").all()
+
+
+def test_the_speed_notebook_runs_only_when_named(smoke, tmp_path):
+    assert not list(smoke.glob("*speed*"))
+    run_mer("report", "speed", "--params", "smoke", "--out", tmp_path)
+    ratios = pd.concat(map(pd.read_csv, tmp_path.glob("tables/*.csv")))["Ratio"]
+    assert len(ratios) >= 6 and (ratios > 0).all()
+
+
+@pytest.mark.parametrize("notebook", EVERY_NOTEBOOK, ids=lambda file: file.stem)
 def test_notebooks_are_committed_clean_and_declare_every_param(notebook):
     cells = nbformat.read(notebook, as_version=4).cells
     assert not any(cell.get("outputs") for cell in cells)
@@ -129,55 +243,146 @@ def test_the_live_slider_shows_each_alphas_own_pictures(monkeypatch):
 
 
 def images_in(folder):
-    texts = [file.read_text(encoding="utf-8") for file in folder.rglob("*.*")]
-    encoded = [data for text in texts for data in re.findall(r"iVBORw0KGgo[\w+/=]+", text)]
-    return [
-        cv2.imdecode(np.frombuffer(base64.b64decode(data), np.uint8), cv2.IMREAD_COLOR) for data in encoded
+    """RGB pictures by the suffix of their file: all that is embedded in any page, notebook or PDF."""
+    found = defaultdict(list)
+    for file in folder.rglob("*.*"):
+        assert file.suffix in (".html", ".ipynb", ".json", ".csv", ".tex", ".pdf")
+        if file.suffix == ".pdf":
+            pictures = [
+                each.get_bitmap().to_pil()
+                for each in pypdfium2.PdfDocument(file)[0].get_objects()
+                if isinstance(each, pypdfium2.PdfImage)
+            ]
+        else:
+            encoded = re.findall(r"[A-Za-z0-9+/]{500,}=*", text_of(file))
+            pictures = [Image.open(io.BytesIO(base64.b64decode(data))) for data in encoded]
+        found[file.suffix] += pictures
+    return found
+
+
+def test_no_file_of_a_default_report_shows_an_individual(own):
+    def shows_subject_1(picture):
+        red, green, blue = np.moveaxis(np.array(picture.convert("RGB")), 2, 0)
+        return ((green > 50) & (red < 5) & (blue < 5)).sum() > 500
+
+    def showing(folder):
+        pictures = [(suffix, each) for suffix, found in images_in(folder).items() for each in found]
+        assert len(pictures) > 3
+        return {(suffix, "subject") for suffix, each in pictures if shows_subject_1(each)} | {
+            (suffix, "recording") for suffix, each in pictures if each.format == "GIF"
+        }
+
+    pages = {(suffix, who) for suffix in (".html", ".ipynb") for who in ("subject", "recording")}
+    assert showing(own.with_name("shown")) == pages | {(".pdf", "subject")}
+    assert not showing(own)
+    assert "animation is withheld" in text_of(own / "22-recording.html")
+
+
+def test_every_face_in_a_default_report_is_a_mean_of_five_or_withheld(own):
+    """Grey pictures cannot be told by a tint, but each row of faces says whom it shows."""
+    texts = [pypdfium2.PdfDocument(file)[0].get_textpage().get_text_range() for file in own.glob("figures/*")]
+    assert sum("mean of" in text for text in texts) >= 8
+    assert not any(re.search(r"subject\s+\d|mean of\s+[0-4]\s", text) for text in texts)
+
+
+def test_no_file_holds_a_local_path(own):
+    assert len(list(own.glob("*.html"))) == len(NOTEBOOKS)  # with the index, and without the composite
+    for file in own.rglob("*.*"):
+        content = file.read_bytes()
+        for place in (own.parent, sys.prefix, Path.cwd(), os.environ["MER_CACHE"]):
+            assert str(place).encode() not in content
+        assert b"Synthetic data." not in content and b"talk.avi" not in content
+
+
+def test_awkward_labels_stay_text_in_csv_and_plots(own):
+    cells = {cell for file in own.glob("tables/*.csv") for row in trees.read_rows(file) for cell in row}
+    assert {"'=1+1", *AWKWARD} - cells == {"=1+1"}
+    assert not [cell for cell in cells if re.match(r"[=+@]|-[^\d]", cell)]
+    plot = pypdfium2.PdfDocument(own / "figures/06-confusion-1.pdf")[0].get_textpage().get_text_range()
+    assert all(label in plot for label in AWKWARD[:4])
+
+
+def test_every_latex_table_compiles_with_its_labels_as_text(smoke, own, tmp_path):
+    tables = [
+        text_of(file) + r"\clearpage" for folder in (smoke, own) for file in folder.glob("tables/*.tex")
     ]
-
-
-def test_own_clips_give_every_page_with_no_individual_path_or_markup(tmp_path):
-    """Subject 1 is tinted pure green, so any colour picture of them alone gives itself away."""
-    table, out = trees.table(tmp_path / "private", subjects=5, labels=AWKWARD_LABELS), tmp_path / "out"
-    for file in table.parent.glob("take1-*/*.png"):
-        cv2.imwrite(str(file), cv2.imread(str(file)) * np.array([0, 1, 0], np.uint8))
-
-    def shows_subject_1():
-        return any(
-            ((image[..., 1] > 50) & (image[..., [0, 2]].max(axis=2) < 5)).sum() > 500
-            for image in images_in(out)
-        )
-
-    options = ("--data", table, "--params", "smoke", "--out", out)
-    run_mer("report", "datasets", *options, "--set", "show_subjects=clips/01")
-    assert shows_subject_1()
-    run_mer("report", "complexity", *options)
-    assert not list(out.rglob("01-*"))  # the page made under other params has gone
-    run_mer("report", *options)
-    assert len(list(out.glob("*.html"))) == len(NOTEBOOKS) + 1
-    assert images_in(out) and not shows_subject_1()
-    for file in out.rglob("*.*"):
-        text = file.read_text(encoding="utf-8")
-        assert str(tmp_path) not in text and sys.prefix not in text and "Synthetic data." not in text
-        assert file.suffix != ".html" or "<script" not in text
-    assert "&lt;script&gt;x" in (out / "01-datasets.html").read_text(encoding="utf-8")
-
-
-def test_precomputed_flow_gets_the_pages_that_need_no_frames(tmp_path):
-    x = np.random.default_rng(0).random((9, 28, 28, 3))
-    np.savez(tmp_path / "flow.npz", x=x, label=list("abc" * 3), subject=np.repeat([1, 2, 3], 3))
-    run_mer(
-        "report",
-        "datasets",
-        "audit",
-        "--data",
-        tmp_path / "flow.npz",
-        "--params",
-        "smoke",
-        "--out",
-        tmp_path / "out",
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "all.tex").write_text("\n".join([preamble, *tables, r"\end{document}"]), encoding="utf-8")
+    result = subprocess.run(
+        [program("pdflatex"), "-halt-on-error", "all.tex"], cwd=tmp_path, capture_output=True
     )
-    assert "precomputed inputs" in (tmp_path / "out/01-datasets.html").read_text(encoding="utf-8")
+    assert result.returncode == 0, result.stdout[-2000:]
+    assert not re.search(rb"Overfull \\hbox \(\d\d", result.stdout)
+    text = "".join(
+        page.get_textpage().get_text_range() for page in pypdfium2.PdfDocument(tmp_path / "all.pdf")
+    )
+    assert all(
+        part in text.replace(" ", "") for part in ("<script>x</script>", "=1+1", "b&c%", "$x", "input{x}")
+    )
+
+
+def test_notebooks_without_their_data_are_skipped_and_the_demo_does_not_stand_in(tmp_path):
+    x, out = np.random.default_rng(0).random((9, 28, 28, 3)), tmp_path / "out"
+    np.savez(tmp_path / "flow.npz", x=x, label=list("abc" * 3), subject=np.repeat([1, 2, 3], 3))
+    names = ("datasets", "grad-cam", "module-ablation", "comparison", "madfn-composite", "recording")
+    run_mer("report", *names, "--data", tmp_path / "flow.npz", "--params", "smoke", "--out", out)
+    assert sorted(file.stem for file in out.glob("*.html")) == ["01-datasets", "09-comparison", "index"]
+    index = text_of(out / "index.html")
+    assert all(
+        f"skipped:</strong> it needs {what}" in index
+        for what in ("a dataset with frames", "at least two", "a long video")
+    )
+    assert (
+        "ynthetic" not in index.partition("</style>")[2]
+        and "Not given, so not measured: SMIC-HS, CASME II, SAMM" in index
+    )
+
+
+def test_a_table_whose_own_dataset_is_missing_is_skipped_in_the_map(tmp_path):
+    given = ("--data", trees.smic(tmp_path / "data"), "--params", "smoke", "--out", tmp_path / "out")
+    run_mer("report", "madfn-results", *given)
+    rows = re.findall(r"<tr><th>Table \d</th><td>(.*)", text_of(tmp_path / "out/index.html"))
+    assert rows[0].startswith("<a ") and "it needs CASME II" in rows[1] and "it needs SAMM" in rows[2]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"seeds": 3, "dual_branch": {"alphas": [1, 9], "cbam": False}, "show_subjects": ["casme2/01"]},
+        {"madfn": {"frames_per_clip": None, "backbone": "S/16", "encoder_rate": 1e-5}},
+        {"reading": {"boxes": {"a/b/it's 1.5": [1, 2, 30, 40]}, "exclude": ["011/x: y"], "cropped": True}},
+    ],
+)
+def test_a_pages_command_gives_its_params(changes):
+    params = load_params("quick", changes)
+    words = shlex.split(shlex.join(options(params)))
+    again = load_params(words[1], parse_assignments(words[3::2]))
+    assert again.but(name=params.name) == params
+
+
+def test_a_project_runs_its_own_notebooks_and_params(tmp_path):
+    run_mer("init", tmp_path / "study")
+    assert "not empty" in run_mer("init", tmp_path / "study", status=2).stderr
+    for file in tmp_path.glob("study/notebooks/*"):
+        file.write_text(text_of(file).replace("The datasets (", "Our datasets ("), encoding="utf-8")
+        if "datasets" not in file.name:
+            file.unlink()
+    (tmp_path / "study/params/demo.yaml").write_text("params: smoke\nseeds: 7\n")
+    run_mer("report", cwd=tmp_path / "study")
+    page = text_of(tmp_path / "study/reports/demo/01-datasets.html")
+    assert "Our datasets" in page and "7 seeds" in page
+
+
+def test_the_wheel_carries_its_notebooks_params_and_templates(tmp_path):
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*pip, "--target", tmp_path, Path(__file__).parents[1]], check=True, capture_output=True)
+    where = subprocess.check_output(
+        [sys.executable, "-c", "import mer_core; print(mer_core.__file__)"], cwd=tmp_path
+    )
+    assert where.decode().startswith(str(tmp_path))
+    run_mer("report", "datasets", "--params", "smoke", cwd=tmp_path)
+    assert "<img" in text_of(tmp_path / "reports/smoke/01-datasets.html")
+    assert len(list(tmp_path.glob("mer_core/shipped/notebooks/*"))) == len(EVERY_NOTEBOOK)
 
 
 def test_notebooks_draw_faces_only_through_the_policy():
@@ -190,7 +395,7 @@ def test_notebooks_draw_faces_only_through_the_policy():
 
 def test_a_failed_notebook_is_shown_as_failed_and_stops_no_other(tmp_path):
     def report(first_cell, status):
-        for name, source in [("first", first_cell), ("second", "print('<b>')")]:
+        for name, source in [("first", first_cell), ("second", "import sys; print('<b>', sys.prefix)")]:
             nbformat.write(
                 nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)], metadata=metadata),
                 tmp_path / f"{name}.ipynb",
@@ -207,7 +412,11 @@ def test_a_failed_notebook_is_shown_as_failed_and_stops_no_other(tmp_path):
 
     metadata = nbformat.read(NOTEBOOKS[0], as_version=4).metadata
     report("1", status=0)
+    (tmp_path / "broken.ipynb").write_text("{")
+    assert "broken failed: UserError: it cannot be read" in report("1", status=2).stderr
+    (tmp_path / "broken.ipynb").unlink()
+    assert "first failed: DeadKernel" in report("import os; os._exit(1)", status=1).stderr
     assert "first failed: ZeroDivisionError" in report("1 / 0", status=1).stderr
     assert sorted(page.name for page in (tmp_path / "out").glob("*.html")) == ["index.html", "second.html"]
     assert 'first <strong class="failed">' in (tmp_path / "out/index.html").read_text(encoding="utf-8")
-    assert "<pre>&lt;b&gt;" in (tmp_path / "out/second.html").read_text(encoding="utf-8")
+    assert "<pre>&lt;b&gt; …" in (tmp_path / "out/second.html").read_text(encoding="utf-8")

@@ -20,7 +20,7 @@ def is_finished(work: Work) -> bool:
     record = store.load_record("folds", work.key) or {}
     return (
         "probabilities" in record
-        and (not work.keep_weights or store.has_weights(work.fit.key))
+        and (not work.keep_weights or store.has_weights(work.fit.key, verify=True))
         and (not work.every_epoch or bool(record.get("by_epoch")))
     )
 

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from mer_core.data.clips import Clip
-from mer_core.errors import UserError
+from mer_core.errors import CannotWrite, UserError
 from mer_core.evaluation import store
 from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.fingerprint import class_key, key_of
@@ -38,6 +38,8 @@ def map_clips(
     def attempt(clip: Clip) -> tuple[Result] | str:
         try:
             return (work(clip),)
+        except CannotWrite:
+            raise
         except UserError as error:
             return str(error)
 

@@ -57,7 +57,7 @@ def trained_with(folds: Sequence[Fold]) -> list[str]:
 
 def kept_weights(fit: Fit) -> Weights:
     if not (weights := store.load_weights(fit.key)):
-        raise UserError("a finished fit's weights have vanished from the store: run again")
+        raise UserError("a finished fit's weights were damaged or removed: run again to remake them")
     return weights
 
 

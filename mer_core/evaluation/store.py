@@ -15,9 +15,10 @@ import numpy as np
 import platformdirs
 import safetensors.numpy
 
-from mer_core.errors import UserError
+from mer_core.errors import CannotWrite
 
 FORMAT = 1  # of the JSON records
+_VERIFIED_BYTES = 20e6
 
 Value = TypeVar("Value")
 
@@ -34,7 +35,7 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.write_bytes(content)
         draft.replace(path)
     except OSError as error:
-        raise UserError(f"cannot write to {path.parent}: {error.strerror}") from None
+        raise CannotWrite(f"cannot write to {path.parent}: {error.strerror}") from None
     finally:
         if draft.exists():
             draft.unlink()
@@ -126,8 +127,11 @@ def weight_notes(key: str) -> dict[str, str] | None:
         return None
 
 
-def has_weights(key: str) -> bool:
-    return weight_notes(key) is not None
+def has_weights(key: str, verify: bool = False) -> bool:
+    """`verify` reads small files whole. Damage inside a large one shows when it is loaded."""
+    if weight_notes(key) is None:
+        return False
+    return not verify or _weights_file(key).stat().st_size > _VERIFIED_BYTES or load_weights(key) is not None
 
 
 def remove_weights(key: str) -> None:
@@ -158,7 +162,7 @@ def stored_folder(name: str, write: Callable[[Path], None]) -> Path:
             draft.rename(folder)
         except OSError as error:
             if not folder.is_dir():  # else another process got there first
-                raise UserError(f"cannot write to {folder.parent}: {error.strerror}") from None
+                raise CannotWrite(f"cannot write to {folder.parent}: {error.strerror}") from None
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     return folder

@@ -61,7 +61,7 @@ class _Inspector:
             files = footage.files()
             states = [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in map(os.stat, files)]
             key = key_of(self._code, files, states, list(footage.numbers), clip.cropped, clip.box)
-            if record := store.load_record("surveys", key):
+            if (record := store.load_record("surveys", key)) and "digest" in record:
                 return clip, record
             if clip.cropped and self._room > 0:
                 clip = replace(clip, footage=(footage := footage.holding(self._room)))

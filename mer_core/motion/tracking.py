@@ -32,7 +32,7 @@ _AFFINE = np.stack([np.ones(len(POINTS)), POINTS.real, POINTS.imag], axis=1)
 _KEY_SECONDS, _KEY_SHIFT = 0.5, 0.05  # frames are matched to a key frame, which is renewed after either
 _SEARCH_SECONDS, _CHECK_SECONDS = 0.5, 3
 _ADRIFT = 0.12  # how far the detector must disagree with the tracker to overrule it
-_JUMP = 0.008  # no face moves half of its points so far between two frames, once the head is taken out
+_JUMP = 0.025  # no face moves half of its points so far between two frames, once the head is taken out
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class SkinTracker:
         self._pupils: np.ndarray | None = None  # pixels, in the key frame; None while the face is lost
         self._wait = 0  # frames until the detector next runs
         self._misses = 0
+        self._age = 0  # frames since the key frame
         self._origin = Reading(0 * POINTS, 0 * POINTS)
 
     def __call__(self, frame: np.ndarray) -> Reading | None:

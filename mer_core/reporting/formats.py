@@ -39,7 +39,7 @@ def _latex_character(character: str) -> str:
     code = f"(U+{ord(character):04X})"
     if not character.isprintable():
         return code
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if ord(character) < 256 and letter.isascii() and set(marks) <= _ACCENTS:
         return character
     return rf"\ifdefined\Umathchar {character}\else{code}\fi{{}}"  # XeLaTeX and LuaLaTeX know every letter

@@ -42,11 +42,16 @@ class _Kernel(KernelManager):
         self._clients.append(super().client(**options))
         return self._clients[-1]
 
-    def stop(self, now: bool) -> None:
+    def stop(self) -> None:
         for client in self._clients:
             client.stop_channels()
-        if self.has_kernel:
-            self.shutdown_kernel(now=now)
+        self.finish_shutdown(waittime=5 if self.shutting_down else 0)
+        self.cleanup_resources()
+
+    def dismiss(self) -> None:
+        """Without waiting: unloading torch takes a second."""
+        self.shutting_down = True
+        self.request_shutdown()
 
 
 @contextmanager
@@ -62,9 +67,9 @@ def executing(
             if any(each.timed for each in notebooks[at : len(kernels)]):
                 break
             kernels.append(_Kernel(notebook))
-            started.callback(kernels[-1].stop, now=True)
+            started.callback(kernels[-1].stop)
         try:
-            executed = papermill.execute_notebook(
+            return papermill.execute_notebook(
                 str(notebooks[at].file),
                 None,  # nothing is written until it has been scrubbed
                 parameters=values,
@@ -76,8 +81,7 @@ def executing(
                 stderr_file=sys.stderr,  # the notebook's own progress bars
             )
         finally:
-            kernels[at].stop(now=False)
-        return executed
+            kernels[at].dismiss()
 
     with ExitStack() as started:
         yield execute

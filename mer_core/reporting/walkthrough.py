@@ -19,6 +19,7 @@ from mer_core.evaluation.store import stored_folder
 from mer_core.inference.model import Model, load_model
 from mer_core.inference.spotting import spot
 from mer_core.inference.spotting_scores import read_truth, spotting_scores
+from mer_core.motion.crop import CROP_HEIGHT, CROP_WIDTH
 from mer_core.motion.magnification import magnify
 from mer_core.motion.pulses import THRESHOLD
 from mer_core.reporting.faces import credit_for
@@ -27,7 +28,7 @@ from mer_core.reporting.tables import Tables
 from mer_core.reporting.templating import render
 from mer_core.study import Study
 
-_SIZE = 200  # pixels a side
+_SIZE = 200  # pixels a side, while it is magnified
 _MOST_FRAMES, _MILLISECONDS = 30, 1500  # of the animation
 
 
@@ -40,7 +41,7 @@ class Walkthrough:
             seed = study.params.demo.seed
             key = key_of(code_key(write_recording.__module__), seed)
             folder = stored_folder(f"demo/{key}", lambda folder: write_recording(folder, seed))
-            self._settings = self._settings.but(path=folder / "recording.mp4", truth=folder / "truth.csv")
+            self._settings = self._settings.but(path=folder / "recording.avi", truth=folder / "truth.csv")
         if study.params.dry_run:
             raise DryRun
         self._path, truth = Path(str(self._settings.path)).expanduser().absolute(), self._settings.truth
@@ -158,9 +159,12 @@ class Walkthrough:
 
 def _side_by_side(clip: Clip, alpha: float, credit: str) -> bytes:
     frames = np.concatenate(list(magnify(clip.frames(_SIZE), clip.fps, [1, alpha])), axis=2)
-    images = [Image.fromarray(frame) for frame in frames[:: -(-len(frames) // _MOST_FRAMES)]]
+    images = [
+        Image.fromarray(frame).resize((2 * CROP_WIDTH, CROP_HEIGHT))
+        for frame in frames[:: -(-len(frames) // _MOST_FRAMES)]
+    ]
     for image in images:
-        ImageDraw.Draw(image).text((4, _SIZE - 14), credit, fill=255)
+        ImageDraw.Draw(image).text((4, CROP_HEIGHT - 14), credit, fill=255)
     timing = {"duration": _MILLISECONDS // len(images), "loop": 0}
     images[0].save(content := io.BytesIO(), "GIF", save_all=True, append_images=images[1:], **timing)
     return content.getvalue()

@@ -79,19 +79,20 @@ def film_recording(
 
 
 def write_video(file: Path, frames: Iterable[np.ndarray], fps: float, size: tuple[int, int]) -> None:
-    video = cv2.VideoWriter(str(file), cv2.VideoWriter.fourcc(*"mp4v"), fps, size)
+    codec = "mp4v" if file.suffix == ".mp4" else "MJPG"
+    video = cv2.VideoWriter(str(file), cv2.VideoWriter.fourcc(*codec), fps, size)
     for frame in frames:
         video.write(frame)
     video.release()
 
 
 def write_recording(folder: Path, seed: int) -> None:
-    """recording.mp4, of a face that is in none of the datasets, and its true intervals in truth.csv."""
+    """recording.avi, of a face that is in none of the datasets, and its true intervals in truth.csv."""
     rng, seconds, fps, size = np.random.default_rng([seed, 3]), 12, 60, (400, 400)
     movements = scatter_movements(4, seconds, fps, rng)
     folder.mkdir(parents=True)
     write_video(
-        file := folder / "recording.mp4",
+        file := folder / "recording.avi",
         film_recording(draw_face(rng), movements, seconds, fps, size, rng),
         fps,
         size,

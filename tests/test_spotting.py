@@ -1,0 +1,137 @@
+"""Spotting on drawn faces, and its scoring. `test_reference.py` does the same on real portraits."""
+
+import json
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import trees
+
+from mer_core import UserError, spot
+from mer_core.data.demo.face import draw_face
+from mer_core.data.demo.recording import Movement, film_recording, write_recording, write_video
+from mer_core.inference.spotting_scores import read_truth, spotting_scores
+from mer_core.motion.pulses import find_pulses
+from mer_core.motion.tracking import POINTS, REGIONS, Reading
+
+SIZE = (360, 400)
+
+
+def film(seed, movements, seconds, fps=30):
+    rng = np.random.default_rng(seed)
+    return list(film_recording(draw_face(rng), movements, seconds, fps, SIZE, rng))
+
+
+def readings(frames, pulses=()):
+    """A still face in which the mouth's corner rises and falls over each (onset, offset)."""
+    rng, corner = np.random.default_rng(0), np.flatnonzero(REGIONS == "mouth")[2]
+    for at in range(frames):
+        skin = rng.normal(0, 2e-4, 2 * len(POINTS)).view(complex)
+        skin[corner] += sum(0.01j * np.sin(np.pi * (at - a) / (b - a)) ** 2 for a, b in pulses if a < at < b)
+        yield Reading(skin, 0 * POINTS)
+
+
+@pytest.mark.parametrize("fps", [25, 200])
+def test_a_pulse_gets_its_own_frames_and_a_slow_one_is_left(fps):
+    spans = [(2 * fps, round(2.4 * fps)), (5 * fps, 7 * fps)]
+    (pulse,) = [pulse for stretch in find_pulses(readings(9 * fps, spans), fps) for pulse in stretch.pulses]
+    assert (pulse.onset, pulse.offset) == pytest.approx(spans[0], abs=0.03 * fps + 1)
+    assert pulse.region == "mouth"
+
+
+def test_pulses_at_the_seams_between_blocks_are_found_once():
+    spans = [(onset, onset + 10) for onset in (595, 655, 1194, 1260, 1796)]
+    stretches = list(find_pulses(readings(1900, spans), 30))
+    assert [pulse.apex for stretch in stretches for pulse in stretch.pulses] == [a + 5 for a, _ in spans]
+    assert sum(len(stretch.unrest) for stretch in stretches) == 1900
+
+
+def test_memory_does_not_grow_with_length():
+    def peak(minutes):
+        tracemalloc.start()
+        assert not any(stretch.pulses for stretch in find_pulses(readings(1800 * minutes), 30))
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(10) < 1.1 * peak(2)
+
+
+def test_regions_and_frame_numbers_of_a_folder(tmp_path):
+    frames = film(1, [Movement(30, 42, (1, 2), 0.012), Movement(90, 100, (15, 17), 0.015)], 4.5)
+    trees.write_frames(tmp_path / "take", frames, 1001, "img{}.bmp")
+    found = spot(tmp_path / "take", fps=30)
+    assert found.intervals[0].region == "brows" and found.intervals[1].region in ("mouth", "chin")
+    np.testing.assert_allclose(
+        [(each.onset, each.offset) for each in found.intervals], [(1030, 1042), (1090, 1100)], atol=2
+    )
+    assert found.intervals[0].onset_seconds == pytest.approx(1, abs=0.1)
+
+
+def test_nods_blinks_cuts_and_a_lost_face_are_no_expressions(tmp_path):
+    first, second = film(2, [], 8), film(3, [Movement(75, 87, (1, 2), 0.012)], 4)
+    for at in range(12):
+        first[40 + at] = np.roll(first[40 + at], round(9 * np.sin(np.pi * at / 12) ** 2), axis=0)
+    first[100:108] = second[:8]  # a cut to another face and back, as brief as an expression
+    first[150:156] = [np.full_like(first[0], 60)] * 6
+    first[200:] = [np.roll(frame, 30, axis=1) for frame in first[200:]]
+    write_video(tmp_path / "take.avi", first + second, 30, SIZE)
+    found = spot(tmp_path / "take.avi")
+    assert [each.apex for each in found.intervals] == [pytest.approx(240 + 80, abs=2)]
+    assert 0.8 < found.frames_with_face / found.frames < 0.99
+
+
+def test_the_command_scores_and_classifies_the_demos_recording(mer, tmp_path):
+    write_recording(tmp_path / "demo", seed=0)
+    model = Path(__file__).parent / "samples/models/ststnet.mer"
+    command = (
+        "spot",
+        tmp_path / "demo/recording.avi",
+        "--truth",
+        tmp_path / "demo/truth.csv",
+        "--model",
+        model,
+    )
+    printed = json.loads(mer(*command, "--json").stdout)
+    (video,) = printed["videos"]
+    assert printed["scores"]["f1"] == 1 and video["synthetic"] and printed["model"]["synthetic"]
+    assert all(sum(each["probabilities"].values()) == pytest.approx(1) for each in video["intervals"])
+    assert "f1 1 (synthetic)" in mer(*command).stdout
+    assert "10 to 2000 frames a second" in mer(*command, "--fps", 0, status=2).stderr
+
+
+def test_scores_by_hand():
+    videos = [
+        (
+            [(1, 10), (21, 30), (41, 50)],
+            [(1, 5), (6, 10), (21, 24)],
+        ),  # two halves of one, and 0.4 of the next
+        ([], [(41, 50)]),  # another video's interval is no hit
+        ([(1, 10)], [(3, 12)]),
+    ]
+    expected = {"hits": 2, "false_alarms": 3, "misses": 2, "precision": 2 / 5, "recall": 2 / 4, "f1": 4 / 9}
+    assert spotting_scores(videos) == expected
+
+
+def test_a_table_of_true_intervals_as_people_save_it(tmp_path):
+    videos, table = [Path("a/take.mp4"), Path("b/take.mp4"), Path("calm.avi")], tmp_path / "truth.csv"
+    table.write_text(
+        "Coded\n\nVideo;Onset Frame;Offset Frame\nb\\TAKE.mp4;5;9\na/take;1,0;4\ncalm;;\nelse;1;2\n"
+    )
+    assert read_truth(table, videos) == [[(1, 4)], [(5, 9)], []]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("take,1,2", "names two"),
+        ("a/take,1.5,2", "not a frame number"),
+        ("a/take,9,2", "later offset"),
+        ("a/tkae,1,2", "no row"),
+    ],
+)
+def test_a_doubtful_table_is_refused(tmp_path, row, message):
+    (table := tmp_path / "truth.csv").write_text(f"video,onset,offset\nb/take,,\n{row}\n")
+    with pytest.raises(UserError, match=message):
+        read_truth(table, [Path("a/take.mp4"), Path("b/take.mp4")])
