@@ -89,7 +89,7 @@ class Benchmark:
     def training(self, method: NetworkMethod) -> Tables:
         params, dataset, device = (
             self._study.params,
-            self._study.usable_by(method)[0],
+            max(self._study.usable_by(method), key=len),
             self._here.find_device(),
         )
         stack = params.stack or (_CPU_STACK if device == "cpu" else None)
