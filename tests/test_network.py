@@ -14,7 +14,7 @@ from mer_core.methods.baselines import Ststnet
 from mer_core.models.complexity import count_parameters, layer_costs
 from mer_core.models.dropout import Dropout
 from mer_core.models.dual_branch import SharedMixer
-from mer_core.models.fused import norm_gelu_pool, relu_norm_pool, unfused
+from mer_core.models.fused import conv_norm_gelu_pool, conv_relu_norm_pool, unfused
 from mer_core.reporting.reported import LAYER_COSTS
 
 
@@ -55,6 +55,14 @@ def outcome(layers, module, x):
     return [output, x.grad, *(parameter.grad for parameter in module.parameters()), *module.buffers()]
 
 
+def plain_gelu_stage(x, conv, norm):
+    return F.max_pool2d(F.gelu(norm(conv(x))), 2)
+
+
+def plain_relu_stage(x, conv, norm):
+    return F.max_pool2d(norm(conv(x).relu()), 3, padding=1)
+
+
 @given(
     st.integers(1, 4),
     st.sampled_from([3, 12]),  # each count of channels is compiled anew
@@ -65,15 +73,18 @@ def outcome(layers, module, x):
 )
 def test_the_fused_stage_equals_the_plain_layers(count, channels, height, width, ties, seed):
     torch.manual_seed(seed)
-    norm = torch.nn.BatchNorm2d(channels)
+    layers = conv, norm = torch.nn.ModuleList(
+        [torch.nn.Conv2d(2, channels, 3, padding=1), torch.nn.BatchNorm2d(channels)]
+    )
     norm.weight.data.normal_()  # negative scales too
     norm.bias.data.normal_(-0.5, 0.5)  # around GELU's dip
-    x = 3 + 2 * torch.randn(count, channels, height, width)
-    x = x.round() if ties else x
-    plain = outcome(lambda x, norm: F.max_pool2d(F.gelu(norm(x)), 2), norm, x)
-    torch.testing.assert_close(outcome(norm_gelu_pool, norm, x), plain, atol=1e-4, rtol=1e-4)
-    plain = outcome(lambda x, norm: F.max_pool2d(norm(x.relu()), 3, padding=1), norm, x - 2)
-    torch.testing.assert_close(outcome(relu_norm_pool, norm, x - 2), plain, atol=1e-4, rtol=1e-4)
+    x = 1 + torch.randn(count, 2, height, width)
+    if ties:
+        x, conv.weight.data = x.round(), (4 * conv.weight.data).round()
+        conv.bias.data = (8 * conv.bias.data).round() / 2
+    for ways in [(conv_norm_gelu_pool, plain_gelu_stage), (conv_relu_norm_pool, plain_relu_stage)]:
+        fused, plain = (outcome(lambda x, layers, way=way: way(x, *layers), layers, x) for way in ways)
+        torch.testing.assert_close(fused, plain, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("method", "shape"), [(DualBranch(), (8, 112, 112)), (Ststnet(), (3, 28, 28))])
@@ -99,7 +110,7 @@ def test_dropout_drops_its_share_and_keeps_the_mean(rate):
 
 def test_the_fused_stage_refuses_a_second_backward_pass():
     x = torch.randn(2, 3, 4, 4).contiguous(memory_format=torch.channels_last).requires_grad_()
-    total = norm_gelu_pool(x * 1, torch.nn.BatchNorm2d(3)).sum()
+    total = conv_norm_gelu_pool(x, torch.nn.Conv2d(3, 3, 3, padding=1), torch.nn.BatchNorm2d(3)).sum()
     total.backward(retain_graph=True)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         total.backward()

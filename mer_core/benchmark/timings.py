@@ -92,8 +92,9 @@ class Benchmark:
             max(self._study.usable_by(method), key=len),
             self._here.find_device(),
         )
-        stack = params.stack or (_CPU_STACK if device == "cpu" else None)
-        ways = {"A fold per worker": self._here.but(stack=1), "Stacked": self._here.but(stack=stack)}
+        ways = {"A fold per worker": self._here.but(stack=1)}
+        if params.stack != 1:
+            ways["Stacked"] = self._here.but(stack=params.stack or (_CPU_STACK if device == "cpu" else None))
         if params.scheduler:
             ways["On the cluster"] = self._here.but(scheduler=params.scheduler)
         folds = leave_one_out(method, dataset, range(params.seeds), self._here)

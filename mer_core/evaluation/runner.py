@@ -174,6 +174,6 @@ def _save(work: Work, outcome: Outcome) -> None:
     if isinstance(work, Fold):
         about = {"method": fit.stage.name, "settings": fit.stage.model_dump(mode="json"), "seed": fit.seed}
         clips = [[sample.clip.origin, sample.clip.subject, sample.clip.name] for sample in work.held_out]
-        store.save_record(
-            "folds", work.key, {**about, "classes": fit.classes, "clips": clips, **outcome.record}
-        )
+        if not (record := outcome.record)["by_epoch"]:  # another run may be about to read them
+            record = record | {"by_epoch": (store.load_record("folds", work.key) or {}).get("by_epoch", [])}
+        store.save_record("folds", work.key, {**about, "classes": fit.classes, "clips": clips, **record})

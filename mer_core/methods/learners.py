@@ -95,7 +95,7 @@ class NetworkMethod(Method):
         predictor(training.inputs[:1])  # lazy layers take their sizes before the optimiser sees them
 
         def loss(batch: torch.Tensor) -> torch.Tensor:
-            return self.batch_loss(network, inputs[batch], targets[batch], weights)
+            return self.batch_loss(network, inputs.index_select(0, batch.to(device)), targets[batch], weights)
 
         batches = shuffled_batches(len(targets), self.batch_size, training.seed)
         for _ in train(

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mer_core.models.dropout import Dropout
-from mer_core.models.fused import Fusable, norm_gelu_pool
+from mer_core.models.fused import Fusable, conv_norm_gelu_pool
 
 
 class SharedMixer(Fusable):
@@ -37,10 +37,10 @@ class Stage(Fusable):
         self.norm = nn.BatchNorm2d(channels_out)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x.contiguous(memory_format=torch.channels_last) if self.fused else x)
         if self.fused and self.training and x.is_cpu:
-            return norm_gelu_pool(x, self.norm)
-        return F.max_pool2d(F.gelu(self.norm(x)), 2)
+            return conv_norm_gelu_pool(x, self.conv, self.norm)
+        x = x.contiguous(memory_format=torch.channels_last) if self.fused else x
+        return F.max_pool2d(F.gelu(self.norm(self.conv(x))), 2)
 
 
 class Attention(nn.Module):

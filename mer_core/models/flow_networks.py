@@ -1,11 +1,13 @@
 """Two shallow networks on 28 × 28 flow, (N, 3, 28, 28) as u, v and strain."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mer_core.models.dropout import Dropout
-from mer_core.models.fused import Fusable, relu_norm_pool
+from mer_core.models.fused import Fusable, conv_relu_norm_pool
 
 
 class OffApexNet(nn.Module):
@@ -41,7 +43,10 @@ class StstNet(Fusable):
         self.head = nn.Sequential(Dropout(0.5), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(400, classes))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x.contiguous(memory_format=torch.channels_last) if self.fused else x)
-        if self.fused and self.training and x.is_cpu:
-            return self.head(relu_norm_pool(x, self.norm))
-        return self.head(F.max_pool2d(self.norm(x.relu()), 3, padding=1))
+        if not (self.fused and self.training and x.is_cpu):
+            return self.head(F.max_pool2d(self.norm(self.conv(x).relu()), 3, padding=1))
+        dropout, linear = self.head[0], cast(nn.Linear, self.head[-1])
+        # Averaging 2 × 2 cells is spreading each weight over them, and the weights are far fewer.
+        weight = F.interpolate(linear.weight.view(-1, 16, 5, 5) / 4, scale_factor=2)
+        pooled = dropout(conv_relu_norm_pool(x, self.conv, self.norm))
+        return F.linear(pooled.movedim(1, -1).flatten(1), weight.movedim(1, -1).flatten(1), linear.bias)

@@ -12,6 +12,8 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
+from numba.extending import intrinsic
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -41,6 +43,27 @@ def _smaller(a: Any, b: Any) -> Any:
     return a if a < b else b
 
 
+@intrinsic(prefer_literal=True)
+def _pay(_: Any, channels: Any, paid: Any, row: Any, pixel: Any, owed: Any, best: Any, window: Any) -> Any:
+    """In each channel where a pixel is its window's winner, move what the window is owed to the pixel.
+
+    So of tied inputs only the first is paid, as in torch. LLVM would not vectorise so short a loop.
+    """
+    floats = ir.VectorType(ir.FloatType(), channels.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def place(array: int, start: int) -> Any:
+            data = context.make_array(signature.args[array])(context, builder, args[array]).data
+            return builder.bitcast(builder.gep(data, [args[start]]), floats.as_pointer())
+
+        value, due, winner = (builder.load(place(*at), align=4) for at in ((2, 3), (4, 6), (5, 6)))
+        won = builder.fcmp_ordered("==", value, winner)
+        builder.store(builder.select(won, due, floats(None)), place(1, 3), align=4)
+        builder.store(builder.select(won, floats(None), due), place(4, 6), align=4)
+
+    return numba.void(channels, paid, row, pixel, owed, best, window), build
+
+
 @cache
 def _kernels(channels: int, side: int, padding: int, relu: bool) -> tuple[Callable, Callable]:
     """Compiled for one shape of window, so that the loops over channels vectorise. Arrays are NHWC."""
@@ -50,7 +73,7 @@ def _kernels(channels: int, side: int, padding: int, relu: bool) -> tuple[Callab
         """Fill in each window's extremes, and return the mean and variance per channel."""
         count, height, width, _ = x.shape
         rows, span, floor = x.reshape(count, height, -1), width * channels, np.float32(0 if relu else -np.inf)
-        origin = rows[0, height // 2].copy()  # sums about a typical value lose less in float32
+        origin = np.maximum(rows[0, height // 2], floor)  # sums about a typical value lose less in float32
         totals, squares = np.zeros(span), np.zeros(span)
         # A row of windows' extremes down each column, with margins that never win.
         tops = np.full(span + 2 * padding * channels, -np.inf, x.dtype)
@@ -97,14 +120,17 @@ def _kernels(channels: int, side: int, padding: int, relu: bool) -> tuple[Callab
     @_kernel
     def spread(
         x: np.ndarray, winner: np.ndarray, direct: np.ndarray, slope: np.ndarray, base: np.ndarray
-    ) -> None:
-        """Overwrite x with its gradient: slope·x + base everywhere, plus `direct` at each window's winner."""
+    ) -> np.ndarray:
+        """Overwrite x with its gradient: slope·x + base everywhere, plus `direct` at each window's winner.
+
+        Returns that gradient's sum per channel.
+        """
         count, height, width, _ = x.shape
         zero, span = np.float32(0), width * channels
         rows, slopes, bases = x.reshape(count, height, span), np.empty(span, x.dtype), np.empty(span, x.dtype)
         for i in range(span):
             slopes[i], bases[i] = slope[i % channels], base[i % channels]
-        paid = np.zeros(span, x.dtype)
+        paid, total = np.zeros(span, x.dtype), np.zeros(span, x.dtype)
         covered = min(width, winner.shape[2] * side - padding)  # columns that lie in a window
         for n in range(count):
             for h in range(height):
@@ -112,32 +138,35 @@ def _kernels(channels: int, side: int, padding: int, relu: bool) -> tuple[Callab
                 if down < winner.shape[1]:
                     best, owed = winner[n, down].ravel(), direct[n, down].ravel()
                     for w in range(covered):
-                        pixel, window = np.uint64(w * channels), np.uint64((w + padding) // side * channels)
-                        for c in range(channels):
-                            here, there = pixel + np.uint64(c), window + np.uint64(c)
-                            due = owed[there]
-                            share = due if row[here] == best[there] else zero
-                            paid[here], owed[there] = (
-                                share,
-                                due - share,
-                            )  # of ties only the first, as in torch
+                        window = (w + padding) // side * channels
+                        _pay(channels, paid, row, w * channels, owed, best, window)  # type: ignore[call-arg]
                 else:
                     paid[:] = 0
                 for i in range(span):
                     gradient = slopes[i] * row[i] + bases[i] + paid[i]
                     row[i] = zero if relu and row[i] <= zero else gradient
+                for i in range(span):
+                    total[i] += row[i]
+        return total.reshape(width, channels).sum(0)
 
     return scan, spread
 
 
 class _NormPool(torch.autograd.Function):
-    """With `relu`, ReLU comes before the norm; without, GELU comes after it."""
+    """ReLU comes before the norm, or else GELU after it. The backward pass overwrites x."""
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: Any, side: int, padding: int, relu: bool
+        ctx: Any,
+        x: Tensor,
+        conv_bias: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        norm: Any,
+        shape: tuple[int, int, bool],
     ) -> Tensor:  # NHWC
-        count, height, width, channels = x.shape
+        (count, height, width, channels), (side, padding, relu) = x.shape, shape
+        assert x.dtype == torch.float32
         scan, ctx.spread = _kernels(channels, side, padding, relu)
         pooled = ((length + 2 * padding) // side for length in (height, width))
         high, low = x.new_empty(2, count, *pooled, channels)
@@ -151,12 +180,15 @@ class _NormPool(torch.autograd.Function):
         precision = (variance + norm.eps).rsqrt()
         scale = weight * precision
         shift = bias - mean * scale
-        from_high, from_low = (torch.addcmul(shift, extreme, scale) for extreme in (high, low))
-        if not relu:
-            from_high, from_low = F.gelu(from_high), F.gelu(from_low)
+        if relu:  # the norm alone keeps or reverses the order
+            winner = high if scale.min() >= 0 else torch.where(scale >= 0, high, low)
+            output = torch.addcmul(shift, winner, scale)
+        else:
+            from_high, from_low = (F.gelu(torch.addcmul(shift, extreme, scale)) for extreme in (high, low))
+            winner, output = torch.where(from_high >= from_low, high, low), torch.maximum(from_high, from_low)
         ctx.relu = relu
-        ctx.save_for_backward(x, torch.where(from_high >= from_low, high, low), mean, precision, scale, shift)
-        return torch.maximum(from_high, from_low)
+        ctx.save_for_backward(x, winner, mean, precision, scale, shift)
+        return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -170,23 +202,28 @@ class _NormPool(torch.autograd.Function):
         slope = -scale * precision * to_weight / pixels
         base = -scale * to_bias / pixels - slope * mean
         to_x = x.detach()
-        ctx.spread(to_x.numpy(), winner.numpy(), (gradient * scale).numpy(), slope.numpy(), base.numpy())
+        total = ctx.spread(
+            to_x.numpy(), winner.numpy(), (gradient * scale).numpy(), slope.numpy(), base.numpy()
+        )
         torch.autograd.graph.increment_version(x)  # a second backward pass must fail, not misread it
-        return to_x, to_weight, to_bias, None, None, None, None
+        return to_x, torch.from_numpy(total), to_weight, to_bias, None, None
 
 
-def _norm_pool(x: Tensor, norm: nn.BatchNorm2d, side: int, padding: int, relu: bool) -> Tensor:
-    pooled = _NormPool.apply(
-        x.permute(0, 2, 3, 1).contiguous(), norm.weight, norm.bias, norm, side, padding, relu
+def _stage(x: Tensor, conv: nn.Conv2d, norm: nn.BatchNorm2d, side: int, padding: int, relu: bool) -> Tensor:
+    assert conv.bias is not None
+    # The convolution's own backward pass would cross the activations once more for its bias.
+    x = F.conv2d(x.contiguous(memory_format=torch.channels_last), conv.weight, conv.bias.detach(), padding=1)
+    nhwc = x.permute(0, 2, 3, 1).contiguous()
+    return _NormPool.apply(nhwc, conv.bias, norm.weight, norm.bias, norm, (side, padding, relu)).permute(
+        0, 3, 1, 2
     )
-    return pooled.permute(0, 3, 1, 2)
 
 
-def norm_gelu_pool(x: Tensor, norm: nn.BatchNorm2d) -> Tensor:
-    """`max_pool2d(gelu(norm(x)), 2)` in training mode. The backward pass overwrites x."""
-    return _norm_pool(x, norm, side=2, padding=0, relu=False)
+def conv_norm_gelu_pool(x: Tensor, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> Tensor:
+    """`max_pool2d(gelu(norm(conv(x))), 2)` in training mode, for a convolution with a padding of 1."""
+    return _stage(x, conv, norm, side=2, padding=0, relu=False)
 
 
-def relu_norm_pool(x: Tensor, norm: nn.BatchNorm2d) -> Tensor:
-    """`max_pool2d(norm(relu(x)), 3, padding=1)` in training mode. The backward pass overwrites x."""
-    return _norm_pool(x, norm, side=3, padding=1, relu=True)
+def conv_relu_norm_pool(x: Tensor, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> Tensor:
+    """Likewise `max_pool2d(norm(relu(conv(x))), 3, padding=1)`."""
+    return _stage(x, conv, norm, side=3, padding=1, relu=True)

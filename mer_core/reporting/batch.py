@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from nbclient.exceptions import DeadKernelError
 from papermill import PapermillExecutionError
 
 from mer_core.errors import DryRun, Skipped, UserError
@@ -32,7 +31,7 @@ def write_reports(
             print(f"[{at + 1}/{len(notebooks)}] {notebook.title}", file=sys.stderr)
             try:
                 executed = execute(at)
-            except (PapermillExecutionError, DeadKernelError, ValueError) as error:
+            except (PapermillExecutionError, RuntimeError, ValueError) as error:
                 kind, reason = _kind_and_reason(error)
                 if kind == Skipped.__name__:
                     print(f"  skipped: {reason}", file=sys.stderr)
@@ -52,7 +51,7 @@ def estimate_reports(params: Params, notebooks: Sequence[Notebook]) -> None:
             print(notebook.name, file=sys.stderr)
             try:
                 execute(at)
-            except (PapermillExecutionError, DeadKernelError, ValueError) as error:
+            except (PapermillExecutionError, RuntimeError, ValueError) as error:
                 kind, reason = _kind_and_reason(error)
                 if kind == Skipped.__name__:
                     print(f"  skipped: {reason}", file=sys.stderr)
@@ -63,6 +62,6 @@ def estimate_reports(params: Params, notebooks: Sequence[Notebook]) -> None:
 def _kind_and_reason(error: Exception) -> tuple[str, str]:
     if isinstance(error, PapermillExecutionError):
         return error.ename, error.evalue
-    if isinstance(error, DeadKernelError):
+    if isinstance(error, RuntimeError):  # all that nbclient raises
         return "DeadKernel", "its kernel died, perhaps for lack of memory"
     return UserError.__name__, f"it cannot be read as a notebook: {error}"

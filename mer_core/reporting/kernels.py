@@ -17,6 +17,7 @@ from mer_core.params import Params
 from mer_core.reporting import attachments
 from mer_core.reporting.notebooks import Notebook
 
+_START_SECONDS = 600  # importing torch from a cold network disk can take minutes
 _STARTED_AHEAD = 2  # kernels. With a full store, importing takes most of a notebook's time.
 
 
@@ -76,6 +77,7 @@ def executing(
                 kernel_name="python3",
                 language="python",
                 km=kernels[at],
+                start_timeout=_START_SECONDS,
                 progress_bar=False,
                 request_save_on_cell_execute=False,
                 stderr_file=sys.stderr,  # the notebook's own progress bars
