@@ -251,7 +251,7 @@ def portrait_as_face(shared, name, landmarks):
 
 
 def test_spotting_on_minutes_of_portraits_that_it_was_not_tuned_on(shared, tmp_path):
-    """Its thresholds were set on the first 16 portraits."""
+    """It was tuned on portraits 0 to 15 and 40 to 55."""
     landmarks = pd.read_csv(shared / "data/portraits/landmarks.csv", dtype={"portrait": str})
 
     def true_and_spotted(number):

@@ -16,7 +16,8 @@ _SMOOTHING, _REACH = 0.02, 0.25  # seconds: a frame is compared with those this 
 _BLOCK, _CONTEXT = 20, 2  # seconds judged at a time, and looked at on either side
 _LEAST_RETURN = 0.35  # of the way that it came: what stays is no micro-expression
 _HEAD_SPILL = np.where(REGIONS == "nose", 0.25, 0.08)  # of the head's own movement; the nose stands out most
-_JUDGED = ~np.isin(REGIONS, ["eyes", "bridge"])
+# How far each point's score counts. On smooth cheeks, a codec's blocks can pass for movement.
+_TRUST = np.array([{"eyes": 0, "anchors": 0, "cheeks": 0.6}.get(region, 1) for region in REGIONS])
 _EYES, _BELOW_BLINKS = REGIONS == "eyes", np.isin(REGIONS, ["mouth", "chin"])
 
 
@@ -107,7 +108,7 @@ def _scores(rise: np.ndarray, fall: np.ndarray) -> np.ndarray:
     unrest = 1.48 * np.median(abs(out + back) / 2, axis=1, keepdims=True) + _SMALLEST / 30
     out, back = out / unrest, back / unrest
     way = (out + back) / (np.linalg.norm(out + back, axis=0) + 1e-9)
-    return np.minimum((out * way).sum(axis=0), (back * way).sum(axis=0)).clip(min=0) * _JUDGED
+    return np.minimum((out * way).sum(axis=0), (back * way).sum(axis=0)).clip(min=0) * _TRUST
 
 
 def _flank(profile: np.ndarray) -> tuple[float, float]:

@@ -11,10 +11,10 @@ import numpy as np
 from mer_core.motion.face import evenly_lit, find_faces, resample, search_size
 
 _HALF_FACE = {
-    "forehead": [0.35 - 0.62j],
-    "brows": [0.24 - 0.3j, 0.52 - 0.38j, 0.8 - 0.32j],
+    # These only help to find the head's motion. Mid-brow, a blink sends a point sliding along the brow.
+    "anchors": [0.35 - 0.62j, 0.52 - 0.38j, 0.05j, 0.35j],
+    "brows": [0.24 - 0.3j, 0.8 - 0.32j],
     "eyes": [0.5 - 0.03j],
-    "bridge": [0.05j, 0.35j],
     "nose": [0.26 + 0.62j],
     "cheeks": [0.5 + 0.36j, 0.8 + 0.4j, 0.62 + 0.68j],
     "mouth": [0.18 + 0.95j, 0.44 + 1.1j, 0.16 + 1.25j],
