@@ -7,18 +7,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from mer_core.data.clips import SYNTHETIC
 from mer_core.errors import UserError
 from mer_core.evaluation.execution import Execution
 from mer_core.evaluation.store import write_atomically
 from mer_core.evaluation.threads import map_on_threads
-from mer_core.inference.model import Model, load_model
+from mer_core.inference.model import Model, in_words, likeliest, load_model
 from mer_core.inference.videos import open_clip
 
 _VIDEOS_AT_ONCE = 64
-
-
-def _shares(probabilities: dict[str, float]) -> str:
-    return ", ".join(f"{name} {share:.2f}" for name, share in probabilities.items())
 
 
 def _finish(entries: list[dict], model: Model | None, as_json: bool, **more: Any) -> int:
@@ -54,14 +51,11 @@ def predict(
                 entry["error"] = outcome
                 continue
             probabilities = model.probabilities(outcome[1])
-            entry |= {
-                "predicted": max(probabilities, key=probabilities.__getitem__),
-                "probabilities": probabilities,
-            }
-            lines.append(f"{video}: {entry['predicted']} ({_shares(probabilities)})")
+            entry |= {"predicted": likeliest(probabilities), "probabilities": probabilities}
+            lines.append(f"{video}: {in_words(probabilities)}")
             if pictures:
                 entry["picture"] = str(file := pictures / f"{len(entries)}-{video.stem}.png")
-                write_atomically(file, explain(outcome[0], outcome[1], _shares(probabilities)).png())
+                write_atomically(file, explain(outcome[0], outcome[1], in_words(probabilities)).png())
     if not as_json:
         print(*lines, sep="\n")
     return _finish(entries, model, as_json)
@@ -80,36 +74,25 @@ def spot(
     truths = read_truth(truth, videos) if truth else None
     if model := load_model(model_file) if model_file else None:
         say(model)
+    given = {name: value for name, value in options.items() if value is not None}
     entries: list[dict[str, Any]] = []
     for video in videos:
         try:
-            found = spotting.spot(
-                video, model, **{name: value for name, value in options.items() if value is not None}
-            )
+            found = spotting.spot(video, model, **given)
         except (UserError, OSError) as error:
             entries.append({"video": str(video), "error": str(error)})
             continue
         counts = {name: getattr(found, name) for name in ("fps", "frames", "frames_with_face", "synthetic")}
         entries.append({"video": str(video), **counts, "intervals": list(map(asdict, found.intervals))})
-        say(f"{video}: {found}")
-        for each in found.intervals:
-            answer = f"  {each.predicted} ({_shares(each.probabilities)})" if each.probabilities else ""
-            say(
-                f"  frames {each.onset}-{each.offset}  {each.onset_seconds:.2f}-{each.offset_seconds:.2f} s"
-                f"  {each.region}  score {each.score:g}{answer}"
-                + f"  no class: {each.note}"
-                * bool(each.note)
-            )
+        say("\n  ".join([f"{video}: {found}", *map(str, found.intervals)]))
     scores = None
     if truths:  # a video that failed has missed all of its intervals
         spans = [
             [(each["onset"], each["offset"]) for each in entry.get("intervals", ())] for entry in entries
         ]
         scores = spotting_scores(zip(truths, spans, strict=True))
-        say(
-            ", ".join(f"{name.replace('_', ' ')} {round(value, 3):g}" for name, value in scores.items())
-            + " (synthetic)" * any(entry.get("synthetic") for entry in entries)
-        )
+        figures = ", ".join(f"{name.replace('_', ' ')} {round(value, 3):g}" for name, value in scores.items())
+        say(figures + SYNTHETIC * any(entry.get("synthetic") for entry in entries))
     return _finish(entries, model, as_json, scores=scores)
 
 

@@ -51,22 +51,13 @@ def local_device(choice: str) -> str:
         return "cpu"  # without the seconds that importing torch takes
     import torch
 
-    usable = (
-        int(torch.backends.mps.is_available())
-        if choice == "mps"
-        else torch.cuda.is_available() * torch.cuda.device_count()
-    )
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if choice == "auto":
-        if not usable:
-            why = (
-                f"needs a driver for CUDA {torch.version.cuda}, and the GPU made visible"
-                if torch.version.cuda
-                else "has no CUDA"
-            )
-            print(
-                f"This machine has a GPU, but training will use the CPU: this torch {why}.", file=sys.stderr
-            )
-        return "cuda" if usable else "cpu"
+        if not gpus:
+            why = f"finds no device for CUDA {torch.version.cuda}" if torch.version.cuda else "has no CUDA"
+            print(f"This machine has a GPU, but training will use the CPU: torch {why}.", file=sys.stderr)
+        return "cuda" if gpus else "cpu"
+    usable = int(torch.backends.mps.is_available()) if choice == "mps" else gpus
     if (torch.device(choice).index or 0) >= usable:
         raise UserError(f"torch cannot use the device {choice} here")
     return choice

@@ -107,6 +107,15 @@ class Model:
         )
 
 
+def likeliest(probabilities: dict[str, float]) -> str:
+    return max(probabilities, key=probabilities.__getitem__)
+
+
+def in_words(probabilities: dict[str, float]) -> str:
+    shares = ", ".join(f"{name} {share:.2f}" for name, share in probabilities.items())
+    return f"{likeliest(probabilities)} ({shares})"
+
+
 def load_model(file: str | Path) -> Model:
     if not (path := Path(file).expanduser()).is_file():
         raise UserError(f"there is no model file {file}")

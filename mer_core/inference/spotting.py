@@ -15,7 +15,7 @@ from mer_core.data.footage import Footage, open_footage
 from mer_core.errors import UserError
 from mer_core.evaluation.progress import progress_bar
 from mer_core.evaluation.threads import serial_libraries
-from mer_core.inference.model import Model
+from mer_core.inference.model import Model, in_words, likeliest
 from mer_core.inference.videos import open_clip
 from mer_core.motion.pulses import THRESHOLD, Stretch, find_pulses
 from mer_core.motion.tracking import Reading, SkinTracker
@@ -36,6 +36,13 @@ class Interval:
     predicted: str | None = None
     probabilities: dict[str, float] | None = None
     note: str | None = None  # why the model gave no class
+
+    def __str__(self) -> str:
+        when = f"frames {self.onset}-{self.offset}  {self.onset_seconds:.2f}-{self.offset_seconds:.2f} s"
+        answer = (
+            in_words(self.probabilities) if self.probabilities else self.note and f"no class: {self.note}"
+        )
+        return f"{when}  {self.region}  score {self.score:g}  {answer or ''}".rstrip()
 
 
 @dataclass
@@ -73,7 +80,7 @@ class Spotting:
                 if isinstance(clip, UserError):
                     raise clip
                 interval.probabilities = model.probabilities(model.inputs(clip))
-                interval.predicted = max(interval.probabilities, key=interval.probabilities.__getitem__)
+                interval.predicted = likeliest(interval.probabilities)
             except UserError as error:
                 interval.note = re.split(r"[.:] ", str(error))[0]  # its remedy is meant for `mer predict`
 

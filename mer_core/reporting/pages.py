@@ -1,11 +1,8 @@
 """An executed notebook as a self-contained page, with its tables and figures as files."""
 
-import re
-import sys
 from base64 import b64decode
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import nbformat
@@ -15,6 +12,7 @@ from nbformat import NotebookNode
 from mer_core.reporting import attachments
 from mer_core.reporting.notebooks import Notebook
 from mer_core.reporting.provenance import provenance
+from mer_core.reporting.scrubbing import scrub
 from mer_core.reporting.templating import TEMPLATES, render
 from mer_core.study import Study
 
@@ -27,7 +25,7 @@ class Page:
 
 
 def make_page(executed: NotebookNode, notebook: Notebook, study: Study) -> Page:
-    _scrub(executed, study)
+    scrub(executed, study.params.data)
     outputs = [output for cell in executed.cells for output in cell.get("outputs", []) if "data" in output]
     trained = {
         each for output in outputs for each in output.data.pop(attachments.TRAINING, {}).get("with", [])
@@ -56,35 +54,6 @@ def make_page(executed: NotebookNode, notebook: Notebook, study: Study) -> Page:
         for output in cell.get("outputs", [])
     ]
     return Page(files, "".join(html), about["made"])
-
-
-def _scrub(notebook: NotebookNode, study: Study) -> None:
-    """Clear the places where local paths end up: passed parameters, metadata, stderr and printed text."""
-    kept = {
-        key: notebook.metadata[key] for key in ("kernelspec", "language_info") if key in notebook.metadata
-    }
-    notebook.metadata = NotebookNode(kept)
-    notebook.cells = [
-        cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", [])
-    ]
-    places = [
-        Path.home(),
-        Path.cwd(),
-        Path(sys.prefix),
-        *(each.expanduser().absolute().parent for each in study.params.data),
-    ]
-    texts = {text for place in places if place.name for text in (str(place), place.as_posix())}
-    local = re.compile(
-        rf"(?<![\w+/])(?:{'|'.join(map(re.escape, sorted(texts, reverse=True))) or '(?!)'})(?![\w+])"
-    )
-    for cell in notebook.cells:
-        cell.metadata = NotebookNode(tags=cell.metadata.get("tags", []))
-        cell.source = local.sub("…", cell.source)
-        if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
-            for holder in (output.get("data", output) for output in cell.outputs):
-                for kind in holder.keys() & {"text", "text/plain", "text/markdown"}:
-                    holder[kind] = local.sub("…", holder[kind])
 
 
 def _take_files(outputs: list[Any], name: str) -> dict[str, bytes]:
