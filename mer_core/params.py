@@ -128,7 +128,7 @@ def _merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, An
 def split_assignment(assignment: str) -> tuple[str, Any]:
     name, _, text = (part.strip() for part in assignment.partition("="))
     if not name or not text:
-        raise UserError(f"a setting is given as KEY=VALUE, not '{assignment}'")
+        raise UserError(f"a setting needs KEY=VALUE, not '{assignment}'")
     return name.replace("-", "_"), parse_yaml(text, f"the value of {name}")
 
 
