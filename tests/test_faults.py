@@ -241,7 +241,11 @@ def test_limits_are_met_before_any_decoding(tmp_path, monkeypatch):
 
 def test_damaged_videos_are_named(tmp_path):
     whole = write_video(tmp_path / "take.avi", blotches("take", 60, (64, 64))).read_bytes()
-    for content, message in [(b"", "not a readable video"), (whole[: len(whole) // 2], "breaks off after")]:
+    for content, message in [
+        (b"", "an empty file"),
+        (b"?", "not a readable video"),
+        (whole[: len(whole) // 2], "breaks off after"),
+    ]:
         (tmp_path / "take.avi").write_bytes(content)
         assert message in problems(own(tmp_path, "take.avi"), "own/a/take")
     write_video(tmp_path / "take.avi", blotches("take", 1))
