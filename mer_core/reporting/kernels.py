@@ -1,7 +1,9 @@
 """Running notebooks through papermill, each in a kernel of its own."""
 
+import logging
 import os
 import re
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -82,6 +84,10 @@ def executing(
                 request_save_on_cell_execute=False,
                 stderr_file=sys.stderr,  # the notebook's own progress bars
             )
+        except KeyboardInterrupt:
+            logging.getLogger("asyncio").disabled = True  # it would report the cell that we now cut off
+            kernels[at].signal_kernel(signal.SIGTERM)
+            raise
         finally:
             kernels[at].dismiss()
 
