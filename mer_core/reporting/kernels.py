@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import signal
+import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -39,6 +40,8 @@ class _Kernel(KernelManager):
         self.start_kernel(
             extra_arguments=[f"--IPKernelApp.code_to_run={warm_up};", "--HistoryManager.enabled=False"],
             env=os.environ | {attachments.VARIABLE: "1"},
+            # Cells' messages come through papermill. What is left is workers' complaints at being shut down.
+            stderr=subprocess.DEVNULL,
         )
 
     def client(self, **options: Any) -> Any:
