@@ -5,8 +5,9 @@ python benchmarks/flow_folds.py DATASET [KEY=VALUE]...
 
 import sys
 
-from mer_core import Study
 from mer_core.benchmark.timings import Benchmark
+
+from mer_core import Study
 from mer_core.params import load_params, parse_assignments
 
 if __name__ == "__main__":

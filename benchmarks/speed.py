@@ -10,9 +10,9 @@ import sys
 from types import SimpleNamespace
 
 import torch
+from mer_core.benchmark.timings import Benchmark
 
 from mer_core import DualBranch, Study
-from mer_core.benchmark.timings import Benchmark
 from mer_core.params import load_params
 
 

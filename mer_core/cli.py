@@ -1,18 +1,51 @@
-"""The `mer` command: arguments only. The work is in `commands`, imported once they have been read."""
+"""The `mer` command. It reads arguments and prints, and the library does the work."""
 
 import io
+import json
 import sys
-from collections.abc import Callable
-from importlib import import_module
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+import mer_core
+from mer_core import bundled, deferred, notebooks
 from mer_core.errors import DryRun, UserError
+from mer_core.files import outside_data, require_empty, require_ours
+
+if TYPE_CHECKING:
+    from mer_core import opening, options, reports
+    from mer_core.data.demo import recording, writer
+    from mer_core.methods import custom
+    from mer_core.report import check as checking
+    from mer_core.report import exports, runs
+    from mer_core.run import inventory, store
+    from mer_core.video import model as models
+    from mer_core.video import onnx_export, predictions, spotted_files
+else:  # so that `mer --help` imports none of them
+    opening = deferred.Module("mer_core.opening")
+    options = deferred.Module("mer_core.options")
+    reports = deferred.Module("mer_core.reports")
+    recording = deferred.Module("mer_core.data.demo.recording")
+    writer = deferred.Module("mer_core.data.demo.writer")
+    custom = deferred.Module("mer_core.methods.custom")
+    checking = deferred.Module("mer_core.report.check")
+    exports = deferred.Module("mer_core.report.exports")
+    runs = deferred.Module("mer_core.report.runs")
+    inventory = deferred.Module("mer_core.run.inventory")
+    store = deferred.Module("mer_core.run.store")
+    models = deferred.Module("mer_core.video.model")
+    onnx_export = deferred.Module("mer_core.video.onnx_export")
+    predictions = deferred.Module("mer_core.video.predictions")
+    spotted_files = deferred.Module("mer_core.video.spotted_files")
 
 _PATH = click.Path(path_type=Path)
-_METHODS = "dual-branch, madfn, au-only, lbp-top, bi-woof, off-apexnet, ststnet, flow-svm, flow-best"
+_METHODS = (
+    "dual-branch, directed, madfn, madfn-units, au-only, lbp-top, bi-woof, off-apexnet, ststnet, "
+    "flow-svm, flow-best"
+)
+_KINDS = ("folds", "weights", "inputs", "surveys", "demo")
 
 
 def _together(*decorators: Callable) -> Callable:
@@ -27,20 +60,32 @@ def _together(*decorators: Callable) -> Callable:
 _paths = click.argument("data", metavar="PATH...", nargs=-1, required=True, type=_PATH)
 _videos = click.argument("videos", metavar="VIDEO...", nargs=-1, required=True, type=_PATH)
 _model = click.argument("model_file", metavar="MODEL", type=_PATH)
+_method = click.option(
+    "--method", required=True, metavar="NAME|FILE.py:NAME", help=f"{_METHODS}, or your own."
+)
+_own_method = click.option("--method", metavar="FILE.py:NAME", help="The method of a model of your own.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_fps = click.option("--fps", type=float, help="The rate at which it was filmed.  [default: the file's]")
+_cropped = click.option("--cropped", is_flag=True, help="The frames already show the face alone.")
+_filming = _together(
+    click.option("--fps", type=float, help="The rate at which it was filmed.  [default: the file's]"),
+    _cropped,
+    click.option("--box", metavar="X,Y,W,H", help="Where the face is, in place of finding it."),
+)
 _settings = _together(
-    click.option(
-        "--params", metavar="NAME|FILE", help="demo, smoke, quick, overnight, paper, or a YAML file."
-    ),
+    click.option("--params", metavar="NAME|FILE", help="demo, smoke, quick, overnight, paper, or a file."),
     click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Change one setting."),
     click.option("--protocol", metavar="NAME|FILE", help="megc, five-class, all, or a YAML file."),
     click.option("--sheet", "sheets", type=_PATH, multiple=True, help="The coding sheet to use."),
-    click.option("--cropped", is_flag=True, help="The frames already show the face alone."),
+    _cropped,
     click.option("--fps", type=float, help="The frame rate of clips whose table gives none."),
     click.option("--box", "boxes", metavar="CLIP=X,Y,W,H", multiple=True, help="Crop a clip here."),
     click.option("--exclude", metavar="CLIP", multiple=True, help="Leave out dataset/subject/clip."),
-    click.option("--workers", type=int, help="Clips or folds at a time.  [default: one per core]"),
+    click.option(
+        "--subjects",
+        type=click.Choice(["same", "different"]),
+        help="Whether equal names in two tables are one person.",
+    ),
+    click.option("--workers", type=int, help="Clips or folds at a time; 0 stays in this process."),
 )
 _training = _together(
     click.option("--device", help="auto, cpu, cuda, cuda:N or mps.  [default: auto]"),
@@ -49,22 +94,29 @@ _training = _together(
 )
 
 
-def _run(module: str, arguments: dict[str, Any]) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a console that lacks a clip name's letters
-    command = str(click.get_current_context().command.name)
-    try:
-        sys.exit(getattr(import_module(f"mer_core.commands.{module}"), command)(**arguments))
-    except DryRun:
-        sys.exit(0)
-    except BrokenPipeError:
-        raise  # click ends quietly
-    except (UserError, OSError) as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2)
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        """End a user's mistake in one message and the status 2."""
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # Windows would write its own code page to a file
+                stream.reconfigure(
+                    encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace"
+                )
+        try:
+            return super().invoke(context)
+        except DryRun as stop:
+            print(stop)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (UserError, OSError, MemoryError) as error:
+            cause = "this ran out of memory: use fewer --workers, or smaller settings"
+            print(f"Error: {cause if isinstance(error, MemoryError) else error}", file=sys.stderr)
+            sys.exit(2)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="mer-core")
 def main() -> None:
     """Micro-expression recognition, scored on subjects that the model never saw.
@@ -75,15 +127,21 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("notebooks", metavar="[NOTEBOOK]...", nargs=-1)
+@click.argument("names", metavar="[NOTEBOOK]...", nargs=-1)
 @click.option("--data", type=_PATH, multiple=True, help="A dataset. With none, the synthetic demo.")
 @click.option("--out", type=_PATH, help="[default: reports/<params name>]")
 @click.option("--zip", "as_zip", is_flag=True, help="Also pack the report into one file, beside its folder.")
 @_settings
 @_training
-def report(**arguments: Any) -> None:
+def report(names: Sequence[str], out: Path | None, as_zip: bool, **given: Any) -> None:
     """Run notebooks into HTML pages. Params default to demo, or to quick with --data."""
-    _run("reports", arguments)
+    chosen = notebooks.find_notebooks(names)
+    declared = {name for notebook in chosen for name in notebook.parameters} - {"params"}
+    params = options.read_params("quick" if given["data"] else "demo", declared=declared, **given)
+    failures = reports.make_report(chosen, params, out, as_zip)
+    for name, reason in failures.items():
+        print(f"Error: {name} failed: {reason}", file=sys.stderr)
+    sys.exit(max((2 if reason.startswith("UserError") else 1 for reason in failures.values()), default=0))
 
 
 @main.command()
@@ -91,37 +149,84 @@ def report(**arguments: Any) -> None:
 @_json
 @click.option("--contact-sheet", metavar="FILE.html", type=_PATH, help="Write every crop to one page.")
 @_settings
-def check(**arguments: Any) -> None:
+def check(as_json: bool, contact_sheet: Path | None, **given: Any) -> None:
     """Say what a dataset holds, and list all that is wrong with it."""
-    _run("datasets", arguments)
+    params = options.read_params("paper", **given)
+    if contact_sheet and outside_data(contact_sheet, params.data).suffix != ".html":
+        raise UserError("the contact sheet is a web page: give a name that ends in .html")
+    dataset = mer_core.combine(opening.examine(params.data, params.reading, params))
+    print(json.dumps(checking.check_record(dataset), indent=2) if as_json else checking.check_text(dataset))
+    if contact_sheet:
+        checking.write_contact_sheet(dataset, contact_sheet, params)
+    if stops := sum(finding.fatal for finding in dataset.all_findings):
+        raise UserError(f"{stops} of the findings must be dealt with before any training")
+
+
+def _open_as_one(params: Any, folder: Path | None) -> Any:
+    """Return a study of all the given data as one dataset, and say what that holds."""
+    params.find_device()
+    if folder and outside_data(folder, params.data) and not params.dry_run:
+        folder.mkdir(parents=True, exist_ok=True)  # now, and not after an hour of training
+    study = mer_core.Study(params, composite=True)
+    (dataset,) = study.datasets
+    print(dataset, *(f"  {source.title}: {source}" for source in dataset.sources), sep="\n", flush=True)
+    if dataset.findings:
+        print(f"  findings: {len(dataset.findings)}, which `mer check` lists", flush=True)
+    return study
 
 
 @main.command()
 @_paths
-@click.option("--method", required=True, metavar="NAME|FILE.py:NAME", help=f"{_METHODS}, or your own.")
-@click.option(
-    "--choose", "choices", metavar="KEY=[A,B]", multiple=True, help="Let inner folds choose a setting."
-)
+@_method
+@click.option("--choose", "choices", metavar="KEY=[A,B]", multiple=True, help="Let inner folds choose this.")
 @click.option("--choose-epoch", is_flag=True, help="Let inner folds choose the epoch.")
 @click.option("--hold-out", type=click.Choice(["subject", "dataset"]), default="subject", show_default=True)
 @click.option("--seeds", type=int, help="Repeat with this many seeds.")
 @click.option("--epochs", type=int)
-@click.option("--out", type=_PATH, help="A folder for predictions.csv and metrics.json.")
+@click.option("--out", type=_PATH, help="A folder for predictions.csv, metrics.json and training.csv.")
 @_settings
 @_training
-def evaluate(**arguments: Any) -> None:
+def evaluate(
+    choices: Sequence[str], choose_epoch: bool, hold_out: str, out: Path | None, **given: Any
+) -> None:
     """Score a method, leaving out one subject at a time. Params default to paper."""
-    _run("runs", arguments)
+    method, params = options.method_and_params(**given)
+    variant = options.with_choices(method, choices, choose_epoch)
+    if out:
+        runs.require_run_folder(out)
+    study = _open_as_one(params, out)
+    results = study.evaluate(variant, hold_out=hold_out)
+    notes = results.attrs["notes"]
+    print(f"{method.title}: {notes.folds} folds, {notes.trained} to train")
+    print(mer_core.score_table(mer_core.by_source(results), against=variant.title))
+    if out:
+        runs.write_run(results, variant, study.datasets[0], out)
 
 
 @main.command()
-@click.argument("runs", metavar="RUN_OR_CSV...", nargs=-1, required=True, type=_PATH)
-@click.option("--reported", type=_PATH, multiple=True, help="A table of published figures to list too.")
+@click.argument("paths", metavar="RUN_OR_CSV...", nargs=-1, required=True, type=_PATH)
+@click.option(
+    "--reported",
+    metavar="FILE|NAME",
+    multiple=True,
+    help="Published figures: yours, or later-scores, madfn-table-4, …",
+)
+@click.option("--paper-table", is_flag=True, help="Print the field's table: datasets across, UF1 and UAR.")
+@click.option("--label", default="tab:results", show_default=True, help="The paper table's LaTeX label.")
 @click.option("--latex", "layout", flag_value="latex", help="Print LaTeX.")
 @click.option("--csv", "layout", flag_value="csv", help="Print CSV.")
-def compare(**arguments: Any) -> None:
+def compare(
+    paths: Sequence[Path], reported: Sequence[str], paper_table: bool, label: str, layout: str | None
+) -> None:
     """Tabulate runs with intervals, and test each against the first."""
-    _run("runs", arguments)
+    results = mer_core.read_runs(paths)
+    if paper_table:
+        tables = mer_core.paper_table(results, reported, label)
+    else:
+        tables = mer_core.score_table(
+            mer_core.by_source(results), reported, against=results["variant"].iloc[0]
+        )
+    print(tables.to_latex() if layout == "latex" else tables.to_csv() if layout == "csv" else tables)
 
 
 @main.command()
@@ -129,87 +234,154 @@ def compare(**arguments: Any) -> None:
 @click.option("--method", default="dual-branch", show_default=True, help="Whose inputs to compute.")
 @click.option("--out", type=_PATH, required=True, help="A new folder.")
 @_settings
-def inputs(**arguments: Any) -> None:
+def inputs(out: Path, **given: Any) -> None:
     """Export crops, apexes, inputs and folds for other code."""
-    _run("datasets", arguments)
+    method, params = options.method_and_params(**given)
+    require_empty(outside_data(out, params.data))
+    dataset = mer_core.combine(opening.examine(params.data, params.reading, params)).require_sound()
+    exports.write_inputs(dataset, method, out, params)
+    print(f"{dataset}\nWrote {out}")
 
 
 @main.command()
 @click.argument("folder", metavar="DIR", type=_PATH)
 @click.option("--subjects", type=int, default=6, show_default=True)
 @click.option("--seed", type=int, default=0, show_default=True)
-def demo(**arguments: Any) -> None:
+def demo(folder: Path, subjects: int, seed: int) -> None:
     """Write the synthetic demo: datasets laid out as CASME II, SMIC and SAMM are, and a recording."""
-    _run("datasets", arguments)
+    writer.write_demo(folder, writer.Demo(subjects=subjects, seed=seed))
+    recording.write_recording(folder / "recording", seed)
+    print(f"Wrote synthetic data to {folder}: casme2, smic, samm and a recording")
 
 
 @main.command()
 @_paths
-@click.option("--method", required=True, metavar="NAME", help=f"{_METHODS}.")
+@_method
 @click.option("--out", metavar="MODEL", type=_PATH, required=True, help="The file to write.")
 @click.option("--seed", type=int, default=0, show_default=True)
 @click.option("--epochs", type=int)
 @_settings
 @_training
-def train(**arguments: Any) -> None:
+def train(out: Path, seed: int, **given: Any) -> None:
     """Fit a method to whole datasets, and save the model. Params default to paper."""
-    _run("runs", arguments)
+    method, params = options.method_and_params(**given)
+    require_ours(outside_data(out, params.data), models.MARK)
+    study = _open_as_one(params, out.parent)
+    model = study.train(method, study.datasets[0], seed)
+    model.save(out)
+    print(f"{model}\nWrote {out}")
+
+
+def _load(model_file: Path, method: str | None) -> Any:
+    return mer_core.load_model(model_file, custom.method_from_file(method) if method else None)
+
+
+def _finish(entries: list[dict], model: Any, as_json: bool, **more: Any) -> None:
+    """Each bad video is named, and makes the status 2."""
+    if as_json:
+        print(json.dumps({"model": model and model.card.model_dump(), "videos": entries, **more}, indent=2))
+    for entry in (failed := [entry for entry in entries if "error" in entry]):
+        print(f"Error: {entry['video']}: {entry['error']}", file=sys.stderr)
+    sys.exit(2 if failed else 0)
 
 
 @main.command()
 @_model
 @_videos
+@_own_method
 @_json
 @click.option("--pictures", metavar="DIR", type=_PATH, help="Draw each input and Grad-CAM. They show faces.")
-@_fps
-@click.option("--cropped", is_flag=True, help="The frames already show the face alone.")
-@click.option("--box", metavar="X,Y,W,H", help="Crop here, in place of finding the face.")
+@_filming
 @click.option("--onset", type=int, help="The first frame to use.")
 @click.option("--offset", type=int, help="The last frame to use.")
 @click.option("--units", metavar="4+7", help="Annotated action units, for a model that reads them.")
-def predict(**arguments: Any) -> None:
+def predict(model_file: Path, method: str | None, as_json: bool, **given: Any) -> None:
     """Give class probabilities for videos or frame folders of one expression each."""
-    _run("videos", arguments)
+    model = _load(model_file, method)
+    entries = list(predictions.predict_each(model, **given))
+    if not as_json:
+        print(model)
+        for entry in (entry for entry in entries if "error" not in entry):
+            print(f"{entry['video']}: {models.in_words(entry['probabilities'])}")
+            if entry["hint"]:
+                print(f"  {entry['hint']}")
+    _finish(entries, model, as_json)
 
 
 @main.command()
 @_videos
 @click.option("--model", "model_file", metavar="MODEL", type=_PATH, help="Classify each interval too.")
-@click.option("--truth", metavar="TABLE", type=_PATH, help="Score against the columns video, onset, offset.")
-@click.option("--threshold", type=click.FloatRange(min=1), help="The lowest score that counts.  [default: 6]")
-@_fps
+@_own_method
+@click.option(
+    "--truth", metavar="TABLE", type=_PATH, help="Score against your table, or a benchmark's sheet."
+)
+@click.option("--threshold", type=click.FloatRange(min=1), help="The lowest score that counts.")
+@_filming
+@click.option("--csv", "csv_file", metavar="FILE", type=_PATH, help="Write a row for each event.")
+@click.option("--eaf", "eaf_file", metavar="FILE", type=_PATH, help="Write one video's events for ELAN.")
 @_json
-def spot(**arguments: Any) -> None:
-    """Find brief facial movements in long recordings."""
-    _run("videos", arguments)
+def spot(model_file: Path | None, method: str | None, as_json: bool, **given: Any) -> None:
+    """Find facial movements in long recordings: brief ones (micro) and longer ones (macro)."""
+
+    def say(text: object) -> None:
+        if not as_json:
+            print(text, flush=True)
+
+    if model := _load(model_file, method) if model_file else None:
+        say(model)
+    entries, scores = spotted_files.spot_each(model=model, say=say, **given)
+    _finish(entries, model, as_json, scores=scores)
+
+
+@main.command()
+@click.argument("video", metavar="VIDEO", type=_PATH)
+@click.option("--alpha", type=click.FloatRange(min=1), required=True, help="The magnification factor.")
+@click.option("--band", metavar="LOW,HIGH", default="1,15", show_default=True, help="The frequencies, in Hz.")
+@click.option("--out", metavar="OUT.mp4", type=_PATH, required=True, help="The H.264 file to write.")
+@click.option("--face", is_flag=True, help="Follow the face, hold it still, and magnify it alone.")
+@click.option("--beside", is_flag=True, help="Show the original on the left.")
+@click.option("--fps", type=float, help="The rate at which it was filmed.  [default: the file's]")
+def magnify(band: str, out: Path, **given: Any) -> None:
+    """Make the small movements in a video larger."""
+    try:
+        low, high = map(float, band.split(","))
+    except ValueError:
+        raise UserError(f"--band needs two numbers, as in 1,15, not '{band}'") from None
+    frames = mer_core.magnify_video(out=out, band=(low, high), **given)
+    print(f"Wrote {frames:,} frames to {out}")
 
 
 @main.command()
 @_model
 @click.argument("out", metavar="OUT.onnx", type=_PATH)
-def export(**arguments: Any) -> None:
-    """Write a dual-branch model's network as ONNX."""
-    _run("videos", arguments)
+def export(model_file: Path, out: Path) -> None:
+    """Write the network of a dual-branch or directed model as ONNX."""
+    if out.suffix != ".onnx":
+        raise UserError("give a name that ends in .onnx")
+    onnx_export.export_onnx(model := mer_core.load_model(model_file), out)
+    print(f"{model}\nWrote {out}")
 
 
 @main.command()
 @click.argument("folder", metavar="DIR", type=_PATH)
-def init(**arguments: Any) -> None:
-    """Copy the notebooks and params into a project of your own."""
-    _run("upkeep", arguments)
+def init(folder: Path) -> None:
+    """Start a project of your own, with the notebooks, the params, a method file and a blank notebook."""
+    bundled.start_project(folder)
+    print(f"Wrote notebooks, params and my_method.py to {folder}. Inside it, `mer` uses these copies.")
 
 
 @main.command()
 @click.option(
-    "--prune",
-    type=click.Choice(["folds", "weights", "inputs", "surveys", "demo", "all"]),
-    multiple=True,
-    help="Remove the entries of this kind. They are computed again when needed.",
+    "--prune", type=click.Choice([*_KINDS, "all"]), multiple=True, help="Remove entries of this kind."
 )
 @click.option("--method", metavar="NAME", help="Only this method's folds and weights.")
 @click.option(
-    "--older-than", metavar="DAYS", type=click.FloatRange(min=0), default=0, help="Only older entries."
+    "--older-than", metavar="DAYS", type=click.FloatRange(min=0), default=0, help="Only older ones."
 )
-def cache(**arguments: Any) -> None:
-    """List stored results with their sizes, or prune them."""
-    _run("upkeep", arguments)
+def cache(prune: Sequence[str], method: str | None, older_than: float) -> None:
+    """List stored results with their sizes, or prune them. They are computed again when needed."""
+    entries = inventory.find(_KINDS if "all" in prune or not prune else prune, method, older_than)
+    if prune:
+        for entry in entries:
+            entry.remove()
+    print(f"{'Removed from' if prune else 'Stored in'} {store.store_folder()}\n{inventory.listing(entries)}")

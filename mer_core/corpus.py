@@ -1,66 +1,130 @@
-"""Which of the given datasets a notebook or command works on."""
+"""Which of the given datasets a notebook or a command works on."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from mer_core.data.catalogue import CATALOGUE
+from mer_core.data.catalogue import CATALOGUE, dataset_title, people_of
 from mer_core.data.clips import Clip
-from mer_core.data.dataset import Dataset, combine
+from mer_core.data.dataset import COMPOSITE, Dataset, combine
+from mer_core.data.demo.recording import write_recording
 from mer_core.data.demo.writer import write_demo
-from mer_core.data.reading import Reading, read_datasets
-from mer_core.errors import UserError
-from mer_core.evaluation.fingerprint import code_key, key_of
-from mer_core.evaluation.folds import shares_people
-from mer_core.evaluation.store import stored_folder
-from mer_core.evaluation.survey import survey
-from mer_core.params import OTHERS, Params
+from mer_core.data.layouts import recognise
+from mer_core.data.names import subject_key
+from mer_core.data.reading import Reading
+from mer_core.errors import Skipped, UserError
+from mer_core.opening import examine
+from mer_core.params import OTHERS, Params, Recording
+from mer_core.report.faces import FacePolicy, find_people, identity
+from mer_core.report.neutral_ids import with_neutral_ids
+from mer_core.run.keys import code_key, key_of
+from mer_core.run.store import stored_folder
 
-PAPERS = {"dual-branch": ("casme2", "smic"), "madfn": ("smic", "casme2", "samm")}  # and their datasets
+PAPERS = {"dual-branch": ("casme2", "smic"), "madfn": COMPOSITE}  # and their datasets
 
 
 class Corpus:
-    def __init__(self, params: Params, protocol: str | None, hold_frames: bool) -> None:
-        """Opens and checks the data, so that every mistake shows before any training."""
-        self._params, self._hold_frames = params, hold_frames
-        self.given = self._open(params.data or [self._demo_folder()], params.reading, protocol)
-        paths = [path for path in params.pretrain_on if path != OTHERS]
-        outside = self._open(
-            paths, Reading(cropped=params.reading.cropped is True, fps=params.reading.fps), None
-        )
-        self._outside = [clip for dataset in outside for clip in dataset]
+    def __init__(self, params: Params, protocol: str | None, neutral_ids: bool) -> None:
+        """Open all the data and check it together, so that every mistake shows before any training."""
+        self._params = params
+        given = examine(params.data or [self._demo_folder()], params.reading, params, protocol=protocol)
+        combine(given).require_sound()
+        outside = self._open_outside(given)
+        self.faces = FacePolicy([*given, *outside], params.show_subjects, params.barred_subjects)
+        new_ids: dict[str, str] = {}
+        kept = find_people("keep.folds", params.keep.folds, given)
+        kept_folds = {person for each in given for person in each.subjects if identity(person) in kept}
+        if neutral_ids:
+            renamed, new_ids = with_neutral_ids([*given, *outside])
+            given, outside = renamed[: len(given)], renamed[len(given) :]
+            self.faces.rename(new_ids)
+        self.kept_folds = {new_ids.get(person, person) for person in kept_folds}
+        self.given, self.outside = given, [clip for dataset in outside for clip in dataset]
 
-    def _open(self, paths: Sequence[Path | str], reading: Reading, protocol: str | None) -> list[Dataset]:
-        datasets = [
-            survey(each, self._params, self._hold_frames) for each in read_datasets(paths, reading, protocol)
-        ]
-        if faults := [dataset.faults() for dataset in datasets if dataset.faults()]:
-            raise UserError("\n".join(faults))
-        titles = [dataset.title for dataset in datasets]
-        if twice := [title for title in titles if titles.count(title) > 1]:
-            raise UserError(f"{twice[0]} is given twice")
-        return datasets
+    def _open_outside(self, given: Sequence[Dataset]) -> list[Dataset]:
+        """Open the datasets of `pretrain_on`, which must hold other people."""
+        reading = self._params.reading
+        if not (paths := [path for path in self._params.pretrain_on if path != OTHERS]):
+            return []
+        options = Reading(cropped=reading.cropped is True, fps=reading.fps, subjects=reading.subjects)
+        outside = examine(paths, options, self._params, fps_is_shared=True)
+        clips = combine(outside).require_sound().clips
+        combine(given).pretrained_on(clips)
+
+        def own_subjects(datasets: Sequence[Dataset]) -> dict[str, str]:
+            own = [clip for each in datasets for clip in each if clip.dataset not in CATALOGUE]
+            return {subject_key(clip.subject): clip.subject for clip in own}
+
+        shared = [name for key, name in own_subjects(given).items() if key in own_subjects(outside)]
+        if shared and reading.subjects != "different":
+            raise UserError(
+                f"the data and pretrain_on both have a subject called '{shared[0]}', who would leak into "
+                "their own fold. If they are different people, give --subjects different"
+            )
+        return outside
 
     def _demo_folder(self) -> Path:
         key = key_of(code_key(write_demo.__module__), self._params.demo.model_dump())
-        return stored_folder(f"demo/{key}", lambda folder: write_demo(folder, self._params.demo))
+        return stored_folder("demo", key, lambda folder: write_demo(folder, self._params.demo))
 
     def datasets(self, paper: str | None, composite: bool) -> list[Dataset]:
-        """Of the licensed datasets a paper takes its own or, with none of those given, the rest."""
-        if not paper:
-            return [combine(self.given)] if composite else self.given
-        used = [dataset for name in PAPERS[paper] for dataset in self.given if dataset.reported_as == name]
-        rest = [dataset for dataset in self.given if not (used and dataset.reported_as)]
-        return [*([combine(used)] if composite and used else used), *rest]
+        """Return the datasets that a paper's notebooks run on, each with the clips that it pre-trains on.
+
+        A paper takes its own licensed datasets, or the other licensed ones if none of its own is given.
+        It always takes the user's own data. Without a paper, all datasets count.
+        """
+        datasets = self.given
+        if paper:
+            licensed = [dataset for dataset in self.given if _licensed_name(dataset)]
+            used = [
+                dataset for name in PAPERS[paper] for dataset in licensed if _licensed_name(dataset) == name
+            ]
+            own = [dataset for dataset in self.given if dataset not in licensed]
+            datasets = [*([combine(used)] if composite and used else used or licensed), *own]
+        elif composite:
+            datasets = [combine(datasets)]
+        if paper and composite:
+            datasets = [each for each in datasets if len({clip.dataset for clip in each}) > 1]
+            if not datasets:
+                raise Skipped("at least two of SMIC-HS, CASME II and SAMM")
+        return [
+            each.pretrained_on(clips) if (clips := self._pretraining_clips(each)) else each
+            for each in datasets
+        ]
 
     def lacks(self, names: Sequence[str]) -> list[str]:
-        """The titles of those of these licensed datasets that were not given."""
-        given = {dataset.reported_as for dataset in self.given}
-        return [CATALOGUE[name].title for name in names if name not in given]
+        """Return the titles of those of these licensed datasets that were not given."""
+        given = {clip.dataset for dataset in self.given for clip in dataset}
+        return [dataset_title(name) for name in names if name not in given]
 
-    def pretraining_clips(self, dataset: Dataset) -> list[Clip]:
-        """Other people's clips to pre-train on once; none if each fold pre-trains on its own subjects."""
+    def _pretraining_clips(self, dataset: Dataset) -> list[Clip]:
         # Only the licensed datasets are known to have filmed different people.
-        if OTHERS not in self._params.pretrain_on or not dataset.reported_as:
-            return self._outside
-        others = [other for other in self.given if other.reported_as and not shares_people(other, dataset)]
-        return self._outside + [clip for other in others for clip in other]
+        filmed = {people_of(clip.dataset) for clip in dataset}
+        if OTHERS not in self._params.pretrain_on or not filmed <= CATALOGUE.keys():
+            return self.outside
+        others = [each for each in self.given if people_of(_licensed_name(each)) not in {"", *filmed}]
+        return self.outside + [clip for other in others for clip in other]
+
+    def recording(self) -> Recording:
+        """Return the params of the long recording. With no data at all, it is the demo's."""
+        settings, seed = self._params.recording, self._params.demo.seed
+        if settings.path:
+            return settings
+        if self._params.data:
+            raise Skipped("a long video, given with --set recording.path=FILE")
+        key = key_of(code_key(write_recording.__module__), seed)
+        folder = stored_folder("demo", key, lambda folder: write_recording(folder, seed))
+        return settings.but(path=folder / "recording.avi", truth=folder / "truth.csv", show_face=True)
+
+    def may_show_recording(self) -> tuple[bool, str]:
+        """Return whether its face may be shown, and with what mark. A licensed one goes by its subject."""
+        settings = self.recording()
+        known = recognise(Path(str(settings.path)).expanduser().absolute())
+        clips = [Clip(name, folder.subject or "unknown", "", "") for name, folder in known.items()]
+        if not clips:
+            return settings.show_face, ""
+        return self.faces.may_show(clips[0]), self.faces.credit_for(clips[0])
+
+
+def _licensed_name(dataset: Dataset) -> str:
+    (source,) = dataset.sources
+    return source.name if source.description and source.name in CATALOGUE else ""

@@ -1,38 +1,27 @@
 """The settings of a whole study, from a params file, the command line or a notebook's first cell."""
 
-import ast
-from collections.abc import Iterable, Mapping
-from functools import reduce
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from mer_core.bundled import bundled, in_use
 from mer_core.data.demo.writer import Demo
 from mer_core.data.reading import Reading
 from mer_core.errors import UserError, unknown
-from mer_core.evaluation.execution import Execution
-from mer_core.methods import Method, method_named
 from mer_core.methods.au_only import AuOnly
+from mer_core.methods.base import Method
 from mer_core.methods.baselines import BiWoof, FlowSvm, LbpTop, OffApexnet, Ststnet
-from mer_core.methods.dual_branch import DualBranch
+from mer_core.methods.dual_branch import Directed, DualBranch
 from mer_core.methods.flow_best import FlowBest
 from mer_core.methods.madfn import Madfn
+from mer_core.methods.registry import method_named
+from mer_core.notebooks import all_notebooks
+from mer_core.run.execution import Execution
 from mer_core.settings import Settings, parse_yaml, read_yaml
 
-_CELL_MARK = "# Parameters"  # papermill's cell starts with exactly this line, and ours with these words
-
-
 OTHERS = "others"  # in pretrain_on: the other licensed datasets among those given
-
-
-class Keep(Settings):
-    """Which weights stay in the store. One fold's ViT-L is 1.3 GB."""
-
-    variants: tuple[str, ...] = ("dual-branch", "madfn")  # the params' own methods, or rows of a table
-    folds: tuple[str, ...] = ()  # by held-out dataset/subject; by default five a dataset, or all if small
-    pretraining: bool = False  # else a pre-trained parent goes once its folds have finished
 
 
 class Recording(Settings):
@@ -62,23 +51,30 @@ class Params(Execution):
     data: tuple[Path, ...] = ()  # the demo is used if there are none
     seeds: PositiveInt = 1
     dual_branch: DualBranch = DualBranch()
+    directed: Directed = Directed()
     madfn: Madfn = Madfn()
     au_only: AuOnly = AuOnly()
     baselines: Baselines = Baselines()
     choose: bool = False  # whether a sweep also chooses its setting by inner folds, at five times the cost
     pretrain_on: tuple[str, ...] = ()  # paths or OTHERS; by default each fold's own training subjects
-    keep: Keep = Keep()
-    dry_run: bool = False
     reading: Reading = Reading()
     demo: Demo = Demo()
     recording: Recording = Recording()
     show_subjects: tuple[str, ...] = ()  # as dataset/subject
     barred_subjects: tuple[str, ...] = ()
+    show_names: bool = False  # else notebooks give your own subjects and clips neutral ids
+    notebook: dict[str, Any] = Field(default_factory=dict)  # values for the names that notebooks declare
+
+    def methods(self) -> dict[str, Method]:
+        """Return every built-in method by its name, with the settings that these params give it."""
+        own = [self.dual_branch, self.directed, self.madfn, self.madfn.without_image, self.au_only]
+        return {method.name: method for method in own} | self.baselines.by_name()
+
+    def execution(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Execution.model_fields}
 
     def method(self, name: str) -> Method:
-        """A method with the settings that these params give it."""
-        kind = method_named(name)
-        return next(value for _, value in [*self, *self.baselines] if type(value) is kind)
+        return self.methods()[method_named(name).name]
 
 
 _SECTIONS = {
@@ -98,11 +94,35 @@ def named_params() -> dict[str, Path]:
     }
 
 
-def load_params(choice: str | Path, *overrides: Mapping[str, Any]) -> Params:
-    """Shipped params by name, or a file, with each override merged over it in turn."""
-    values = _read(str(choice), ())
+def load_params(
+    choice: str | Path | None, *overrides: Mapping[str, Any], declared: Collection[str] = ()
+) -> Params:
+    """Read params, as `Study` takes them.
+
+    Parameters
+    ----------
+    choice : str, path or None
+        The name of shipped params, or a file. None stands for the typed defaults.
+    *overrides : dict
+        Values that replace those of the file. A later one wins.
+    declared : list of str
+        Further names that a notebook declares.
+
+    Returns
+    -------
+    Params
+    """
+    values = _read(str(choice), ()) if choice else {}
     for override in overrides:
         values = _merge(values, override)
+    if others := values.keys() - Params.model_fields.keys():
+        known = {*declared, *(name for notebook in all_notebooks() for name in notebook.parameters)} - {
+            "params"
+        }
+        for name in sorted(others - known):
+            raise UserError(unknown("setting", name, {*Params.model_fields, *known}))
+        own = {name: values.pop(name) for name in others}
+        values["notebook"] = {**values.get("notebook", {}), **own}
     return Params(**values)
 
 
@@ -132,19 +152,27 @@ def split_assignment(assignment: str) -> tuple[str, Any]:
     return name.replace("-", "_"), parse_yaml(text, f"the value of {name}")
 
 
-def parse_assignments(assignments: Iterable[str], method: str | None = None) -> dict[str, Any]:
-    """`--set` texts as nested values. A bare epochs=5 is meant for `method`, or else for both papers'."""
+def parse_assignments(
+    assignments: Iterable[str], method: str | None = None, declared: Collection[str] = ()
+) -> dict[str, Any]:
+    """Turn `--set` texts into nested values.
+
+    A bare name is a parameter that a notebook has `declared`. Else it is meant for `method`, or without one
+    for the two papers' methods and ours.
+    """
     values: dict[str, Any] = {}
     for name, value in map(split_assignment, assignments):
-        for place in _places(name, method):
-            values = _merge(
-                values, reduce(lambda inner, key: {key: inner}, reversed(place.split(".")), value)
-            )
+        for place in _places(name, method, declared):
+            nested = value
+            for key in reversed(place.split(".")):
+                nested = {key: nested}
+            values = _merge(values, nested)
     return values
 
 
-def _places(name: str, method: str | None) -> list[str]:
-    if name in Params.model_fields or "." in name:
+def _places(name: str, method: str | None, declared: Collection[str]) -> list[str]:
+    method = "madfn" if method == "madfn-units" else method  # it takes MADFN's settings
+    if name in Params.model_fields or name in declared or "." in name:
         return [name]
     # The demo's settings are always named in full: on its own, `seed` is far likelier to mean `seeds`.
     sections = {
@@ -157,24 +185,4 @@ def _places(name: str, method: str | None) -> list[str]:
     }
     if places := [f"{section}.{name}" for section, settings in sections.items() if name in settings]:
         return places
-    raise UserError(unknown("setting", name, set(Params.model_fields).union(*sections.values())))
-
-
-def notebook_params(namespace: Mapping[str, Any]) -> Params:
-    """From a notebook's variables. What papermill passes in is read exactly as a params file is.
-
-    papermill only warns of an unknown name, so names are taken from the parameter cell's own source.
-    """
-    cell = next((cell for cell in reversed(namespace.get("In", [])) if cell.startswith(_CELL_MARK)), "")
-    assigned = [
-        node.id
-        for node in ast.walk(ast.parse(cell))
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    ]
-    names = ["params", *Params.model_fields, *assigned]
-    values = {name: namespace[name] for name in names if namespace.get(name) is not None}
-    if "params" in values:
-        return load_params(values.pop("params"), values)
-    if cell.partition("\n")[0] == _CELL_MARK:
-        return Params(**values)
-    return load_params(default_choice(values.get("data")), values)
+    raise UserError(unknown("setting", name, set(Params.model_fields).union(declared, *sections.values())))

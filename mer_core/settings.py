@@ -1,12 +1,14 @@
 """Frozen, validated settings that refuse a mistyped name."""
 
 from pathlib import Path
-from typing import Any, Self, get_args, get_origin
+from typing import Any, Self, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from mer_core.errors import UserError, unknown
+
+Kind = TypeVar("Kind", bound="Settings")
 
 
 class Settings(BaseModel):
@@ -29,19 +31,24 @@ class Settings(BaseModel):
         return [value] if is_list and isinstance(value, str | int | float | Path) else value
 
     def but(self, **changes: Any) -> Self:
-        """The same settings with some changed."""
+        """Return the same settings with some changed."""
         return type(self)(**{**dict(self), **changes})
 
     def changes(self) -> dict[str, tuple[Any, Any]]:
-        """Name to (value, default), for the settings that differ from their defaults."""
+        """Return the value and the default of each setting that differs from its default."""
         default = type(self)()
-        return {
-            name: (value, getattr(default, name)) for name, value in self if value != getattr(default, name)
-        }
+        pairs = {name: (value, getattr(default, name)) for name, value in self}
+        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+    def shared_with(self, kind: type["Kind"]) -> "Kind":
+        """Return settings of another kind, with our values for the names that both have."""
+        return kind(**{name: value for name, value in self if name in kind.model_fields})
 
 
 def _explain(problem: Any) -> str:
     place = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"{place} must be given"
     if problem["type"] == "value_error":
         return ": ".join(filter(None, [place, str(problem["ctx"]["error"])]))
     return f"{place}: {problem['msg'].lower()}, not {problem['input']!r}"
@@ -58,7 +65,7 @@ class _TextLoader(yaml.BaseLoader):
         return {name: value for name, value in mapping.items() if value not in ("", "null", "~")}
 
 
-def parse_yaml(text: str | bytes, origin: str) -> Any:
+def parse_yaml(text: str, origin: str) -> Any:
     try:
         return yaml.load(text, _TextLoader)
     except yaml.YAMLError as error:
@@ -66,7 +73,11 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    values = parse_yaml(path.read_bytes(), str(path)) or {}
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    values = parse_yaml(text, str(path)) or {}
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold lines of the form 'name: value'")
     return values

@@ -1,201 +1,277 @@
 """What a notebook works with: its params, its datasets, and the runs on them."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from mer_core import deferred, loso
+from mer_core.bundled import project_folder
 from mer_core.corpus import PAPERS, Corpus
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset
+from mer_core.data.demo.manifest import is_generated
+from mer_core.data.footage import open_footage
 from mer_core.errors import DryRun, Skipped
-from mer_core.evaluation.folds import Fit, Fold, fit_on, leave_one_out, whole_fold
-from mer_core.evaluation.inputs import prepare
-from mer_core.evaluation.results import predictions, trained_with
-from mer_core.evaluation.runner import Run
-from mer_core.evaluation.selection import Best, choose, with_controls
-from mer_core.inference.model import Model
-from mer_core.methods.base import Method, Pretraining
-from mer_core.params import Params, notebook_params
-from mer_core.reporting import attachments
-from mer_core.reporting.faces import FEWEST_IN_AVERAGE, FacePolicy, Gallery
-from mer_core.reporting.templating import render
+from mer_core.methods.base import Inputs, Method, Pretraining
+from mer_core.notebook_params import notebook_params
+from mer_core.params import Params, Recording
+from mer_core.report import attachments
+from mer_core.report.faces import FEWEST_IN_AVERAGE, Gallery, Pictures
+from mer_core.report.templating import render
+from mer_core.run.fits import Fit, fit_on
+from mer_core.run.inputs import prepare
+from mer_core.selection import Best
+from mer_core.variants import Variant, lacks
+from mer_core.video.model import Model
 
 _LIGHT_BYTES = 20e6  # weights this small are kept for every fold
-_NEEDS_FRAMES = "a dataset with frames, and only precomputed inputs were given"
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """Pre-training on some people, to be tried on others."""
+
+    dataset: Dataset
+    held_out: list[Clip]
+    trained_on: list[Clip]
+    networks: list[Any]  # one for each stage
+
+    @property
+    def may_be_shown(self) -> bool:
+        """A decoder that learned from only a few real people paints their faces."""
+        people = {clip.person for clip in self.trained_on}
+        return all(clip.generated for clip in self.trained_on) or len(people) >= FEWEST_IN_AVERAGE
 
 
 class Study:
+    """A notebook's params and datasets. It fills them in for `evaluate`, `train` and `fold_models`.
+
+    Parameters
+    ----------
+    params : Params
+    paper : "dual-branch", "madfn" or None
+        Of the licensed datasets given, a paper takes only its own. None takes all.
+    protocol : str
+        The protocol for CASME II, SMIC and SAMM, unless the params name one.
+    composite : bool
+        Whether to join the datasets into one.
+    neutral_ids : bool
+        Whether your own subjects and clips get neutral ids.
+
+    Attributes
+    ----------
+    params : Params
+    datasets : list of Dataset
+    """
+
     def __init__(
         self,
         params: Params,
         paper: str | None = None,
         protocol: str | None = None,
         composite: bool = False,
-        hold_frames: bool = True,
+        neutral_ids: bool = False,
     ) -> None:
-        """A `paper` takes its own datasets, under `protocol` unless the params name another."""
-        self.params, self._papers = params, [paper] if paper else list(PAPERS)
-        self.corpus = Corpus(params, protocol, hold_frames)
+        self.params, self._paper = params, paper
+        self.corpus = Corpus(params, protocol, neutral_ids)
+        self.faces = self.corpus.faces
         self.datasets = self.corpus.datasets(paper, composite)
-        self.faces = FacePolicy(self.corpus.given, params.show_subjects, params.barred_subjects)
-        if paper and composite:
-            self.datasets = [each for each in self.datasets if len({clip.dataset for clip in each}) > 1]
-            if not self.datasets:
-                raise Skipped("at least two of SMIC-HS, CASME II and SAMM")
 
     @classmethod
     def from_notebook(
-        cls, namespace: Mapping[str, Any], paper: str | None = "dual-branch", **options: Any
+        cls, namespace: MutableMapping[str, Any], paper: str | None = "dual-branch", **options: Any
     ) -> Self:
-        return cls(notebook_params(namespace), paper, **options)
+        """Start a notebook from its `globals()`. The other parameters are those of `Study`."""
+        params = notebook_params(namespace)
+        if (folder := project_folder()) and str(folder) not in sys.path:
+            sys.path.append(str(folder))  # for a method file beside the notebooks' folder
+        if "get_ipython" in namespace:
+            deferred.display.set_up(namespace["get_ipython"]())
+        return cls(params, paper, neutral_ids=not params.show_names, **options)
 
-    @cached_property
-    def filmed(self) -> list[Dataset]:
-        """The datasets that have frames, unlike precomputed inputs."""
-        if not (datasets := [dataset for dataset in self.datasets if dataset[0].footage]):
-            raise Skipped(_NEEDS_FRAMES)
+    @property
+    def with_frames(self) -> list[Dataset]:
+        """The datasets that have frames. If there is none, the notebook is skipped."""
+        if not (datasets := [dataset for dataset in self.datasets if dataset.has_frames]):
+            raise Skipped("a dataset with frames, and only precomputed inputs were given")
         return datasets
 
-    def usable_by(self, method: Method | Best) -> list[Dataset]:
-        return [dataset for dataset in self.datasets if _suits(method, dataset)]
-
-    def _kept_subjects(self, method: Method, dataset: Dataset) -> list[str]:
-        if named := self.params.keep.folds:
-            return [person for person in dataset.subjects if self.faces.names(named, person)]
-        light = method.weight_bytes < _LIGHT_BYTES
-        return dataset.subjects if light else self.faces.sitters(dataset, FEWEST_IN_AVERAGE)
-
-    def _folds(self, method: Method, dataset: Dataset, keep: bool, hold_out: str = "subject") -> list[Fold]:
-        kept, others = (
-            self._kept_subjects(method, dataset) if keep else [],
-            self.corpus.pretraining_clips(dataset),
-        )
-        return leave_one_out(method, dataset, range(self.params.seeds), self.params, kept, others, hold_out)
-
-    def plan(
-        self, method: Method | Best, dataset: Dataset, name: str = "", hold_out: str = "subject"
-    ) -> list[Fold]:
-        """A variant's folds, keeping the weights that the params ask for. `Best` trains its inner ones."""
-
-        def folds_of(candidate: Method) -> list[Fold]:
-            is_own = any(candidate == value for _, value in self.params)
-            keep = {name, candidate.name if is_own else name} & set(self.params.keep.variants)
-            return self._folds(candidate, dataset, bool(keep), hold_out)
-
-        return choose(method, folds_of, self.train)
-
-    def train(self, folds: Sequence[Fold], wanted: Sequence[Fit[Pretraining]] = ()) -> None:
-        run = Run(folds, self.params, self.params.keep.pretraining, wanted)
-        if self.params.dry_run:
-            print(run.estimate(), file=sys.stderr)
-            raise DryRun
-        run.start()
-        if attachments.wanted():
-            attachments.note_training(trained_with(folds))
-
-    def evaluate(self, variants: Mapping[str, Method | Best]) -> pd.DataFrame:
-        """Leave-one-subject-out predictions of each variant on each dataset: a row per clip and seed.
-
-        `run_on` is the dataset's title, and `reported_as` the name under which papers report on it.
-        An oracle is named as one, is joined by its control, and runs only where units are annotated.
-        """
-        runs = [
-            (name, dataset, self.plan(method, dataset, name))
-            for dataset in self.datasets
-            for name, method in with_controls(variants).items()
-            if _suits(method, dataset)
-        ]
-        if not runs:
-            raise Skipped("annotated action units" if self.datasets[0][0].footage else _NEEDS_FRAMES)
-        self.train([fold for *_, folds in runs for fold in folds])
-        tables = [
-            predictions(folds).assign(variant=name, run_on=dataset.title, reported_as=dataset.reported_as)
-            for name, dataset, folds in runs
-        ]
-        return pd.concat(tables, ignore_index=True)
-
-    def fold_models(self, method: Method) -> list[Fold]:
-        """The first seed's folds whose weights the params keep, trained."""
-        folds = [
-            fold for each in self.filmed for fold in self._folds(method, each, True) if fold.keep_weights
-        ]
-        self.train(folds)
-        return folds
-
-    def model(self, method: Method, dataset: Dataset, seed: int = 0) -> Model:
-        """Fitted to the whole dataset, for use on other video."""
-        fold = whole_fold(method, dataset, seed, self.params, self.corpus.pretraining_clips(dataset))
-        self.train([fold])
-        return Model.of(fold.fit, dataset)
-
-    def pretrain_apart(
-        self, stages: Sequence[Pretraining]
-    ) -> list[tuple[str, list[Clip], list[Fit[Pretraining]]]]:
-        """Per dataset: its title, a few held-out subjects' clips, and each stage trained without them."""
-        splits = []
-        for dataset in self.filmed:
-            share = len(dataset.subjects) // (3 if dataset.synthetic else 2)
-            held_out = self.faces.sitters(dataset, min(FEWEST_IN_AVERAGE, share) or 1)
-            # A decoder can echo the faces that it was trained on, so barred ones stay out.
-            rest = [clip for clip in dataset if clip.person not in held_out and not self.faces.bars(clip)]
-            if held_out and rest:
-                clips = self.corpus.pretraining_clips(dataset) or rest
-                fits = [fit_on(stage, clips, self.params) for stage in stages]
-                splits.append((dataset.title, [clip for clip in dataset if clip.person in held_out], fits))
-        self.train([], [fit for *_, fits in splits for fit in fits])
-        return splits
-
-    def inputs(self, method: Method) -> dict[str, np.ndarray]:
-        """Each dataset's title to the method's inputs, (clips, ...)."""
-        return {
-            dataset.title: np.stack(
-                [each.inputs for each in prepare(method.inputs, dataset.clips, self.params)]
-            )
-            for dataset in self.filmed
-        }
-
-    def portray(
+    def evaluate(
         self,
-        picture: Callable[[Clip], np.ndarray] | Mapping[Clip, np.ndarray],
+        variants: Variant | Iterable[Variant] | Mapping[str, Variant],
+        datasets: Dataset | Iterable[Dataset] | None = None,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Call `mer_core.evaluate` on our datasets, or on these, with our seeds and workers.
+
+        A built-in method's name stands for that method under our params.
+        """
+
+        def resolved(variant: Any) -> Any:
+            return self.params.method(variant) if isinstance(variant, str) else variant
+
+        if isinstance(variants, Mapping):
+            variants = {name: resolved(each) for name, each in variants.items()}
+            methods = list(variants.values())
+        else:
+            variants = methods = list(
+                map(resolved, variants if isinstance(variants, list | tuple) else [variants])
+            )
+        options = {
+            "seeds": self.params.seeds,
+            "keep_weights": self._keeps,
+            **self.params.execution(),
+            **options,
+        }
+        results = self._planning(
+            lambda: loso.evaluate(variants, self.datasets if datasets is None else datasets, **options)
+        )
+        own = self._note(*(each for m in methods for each in (m.candidates if isinstance(m, Best) else [m])))
+        if any(method.changes() for method in own):  # a row's name then stands for other settings
+            results["as_published"] = False
+        if notes := results.attrs.get("notes"):
+            attachments.note(trained=sorted(notes.trained_with))
+        return results
+
+    def train(self, method: Method, dataset: Dataset, seed: int = 0) -> Model:
+        """Call `mer_core.train` with our workers."""
+        self._note(method)
+        return self._planning(lambda: loso.train(method, dataset, seed, **self.params.execution()))
+
+    def fold_models(self, method: Method, datasets: Sequence[Dataset] | None = None) -> list[Model]:
+        """Return the first seed's fold models on each dataset: all of them, or of a large model five."""
+        self._note(method)
+        if not (usable := [dataset for dataset in datasets or self.datasets if not lacks(method, dataset)]):
+            raise Skipped(lacks(method, self.datasets[0]))
+        execution = self.params.execution()
+        return self._for_each(
+            usable,
+            lambda dataset: loso.fold_models(
+                method, dataset, self._kept_subjects(method, dataset), **execution
+            ),
+        )
+
+    def pretrain(self, stages: Sequence[Pretraining]) -> list[Pretrained]:
+        """Hold a few subjects of each dataset out, and run each stage of pre-training without them."""
+        self._note(self.params.madfn)
+
+        def on(dataset: Dataset) -> list[Pretrained]:
+            share = len(dataset.subjects) // (3 if dataset.synthetic else 2)
+            people = self.faces.subjects_to_picture(dataset, min(FEWEST_IN_AVERAGE, share) or 1)
+            pool = dataset.require_sound().pretraining or dataset.clips
+            # A decoder can echo the faces that it was trained on, so barred ones stay out.
+            clips = [clip for clip in pool if clip.person not in people and not self.faces.bars(clip)]
+            if not people or not clips:
+                return []
+            fits = [fit_on(stage, clips, self.params) for stage in stages]
+            loso.finish(fits, self.params)
+            networks = [stage.restore(fit.weights()) for stage, fit in zip(stages, fits, strict=True)]
+            return [Pretrained(dataset, [clip for clip in dataset if clip.person in people], clips, networks)]
+
+        return self._for_each(self.with_frames, on)
+
+    def inputs(self, inputs: Inputs | Method, clips: Iterable[Clip]) -> np.ndarray:
+        """Return the inputs of these clips, (clips, ...). They are computed once, and then stored."""
+        self.stop_if_dry_run()
+        if isinstance(inputs, Method):
+            self._note(inputs)
+            inputs = inputs.inputs
+        return np.stack([sample.inputs for sample in prepare(inputs, list(clips), self.params)])
+
+    def gallery(
+        self,
+        pictures: Pictures,
         examples: int = 1,
         clips_each: int | None = None,
+        captions: Mapping[Clip, str] | None = None,
+        datasets: Iterable[Dataset] | None = None,
     ) -> Gallery:
-        """A picture of each class of each dataset, as far as the face policy lets it be seen.
+        """Return pictures of each class of each dataset, as far as the face policy lets them be seen.
 
-        That is `examples` clips of subjects who may be shown, or else an average that takes at most
-        `clips_each` clips from a subject. `picture` draws any clip, or holds the pictures of some.
+        `pictures` is a function of a clip, or a dict for some clips, that gives (columns, H, W) in 0..1. A
+        class gets `examples` clips of subjects who may be shown. Else it gets an average, which takes at most
+        `clips_each` clips from a subject. `captions` holds a few words for some clips.
         """
+        self.stop_if_dry_run()
         return {
-            dataset.title: self.faces.portray(dataset, picture, examples, clips_each, self.params)
-            for dataset in self.datasets
+            dataset.title: self.faces.gallery_rows(
+                dataset, pictures, examples, clips_each, captions or {}, self.params
+            )
+            for dataset in datasets or self.datasets
         }
+
+    @property
+    def recording(self) -> Recording:
+        """The params' long recording. With no data at all, it is the demo's."""
+        recording = self.corpus.recording()
+        path = Path(str(recording.path)).expanduser()
+        # The page is about the recording, whatever the datasets are.
+        attachments.note(synthetic=[is_generated(path, lambda: open_footage(path).digest())])
+        return recording
+
+    def may_show_recording(self) -> tuple[bool, str]:
+        """Return whether the recording's face may be shown, and the mark that it must then carry."""
+        return self.corpus.may_show_recording()
+
+    def stop_if_dry_run(self) -> None:
+        """End a cell whose work a dry run should not do."""
+        if self.params.dry_run:
+            raise DryRun
+
+    def _kept_subjects(self, method: Method, dataset: Dataset) -> list[str]:
+        if self.params.keep.folds:
+            return [person for person in dataset.subjects if person in self.corpus.kept_folds]
+        if method.weight_bytes < _LIGHT_BYTES:
+            return dataset.subjects
+        return self.faces.subjects_to_picture(dataset, FEWEST_IN_AVERAGE)
+
+    def _keeps(self, variant: str, fold: Fit) -> bool:
+        method, person = fold.stage, fold.held_out[0].clip.person
+        names = {variant, method.name} if method in self.params.methods().values() else {variant}
+        if fold.seed != 0 or not names & set(self.params.keep.variants) or not isinstance(method, Method):
+            return False
+        whole = tuple(sample.clip for sample in [*fold.training, *fold.held_out])
+        return person in self._kept_subjects(method, replace(self.datasets[0], clips=whole))
+
+    def _note(self, *used: Method) -> list[Method]:
+        """Tell the page's footer which of the params' methods were used, and return them."""
+        own = [each for each in self.params.methods().values() if any(type(each) is type(m) for m in used)]
+        attachments.note(settings=[render("settings.html", method=each, study=self) for each in own])
+        return own
+
+    def _planning(self, work: Callable[[], Any]) -> Any:
+        """While `mer report` counts the work of a notebook, hand the count over and go on where possible."""
+        try:
+            return work()
+        except DryRun as stop:
+            attachments.note(costs=list(stop.costs.items()))
+            if attachments.mode == "plan" and stop.guesses is not None:
+                return stop.guesses
+            raise
+
+    def _for_each(self, datasets: Sequence[Dataset], work: Callable[[Dataset], list]) -> list:
+        """Join the lists that `work` gives. A dry run counts every dataset before it stops."""
+        joined, stops = [], []
+        for dataset in datasets:
+            try:
+                joined += self._planning(lambda: work(dataset))  # noqa: B023
+            except DryRun as stop:
+                stops.append(str(stop))
+        if stops:
+            raise DryRun("\n".join(stops))
+        return joined
 
     def _repr_html_(self) -> str:
-        pools = {
-            dataset.title: sorted({clip.origin for clip in self.corpus.pretraining_clips(dataset)})
-            for dataset in self.datasets
-        }
-        return render(
-            "study.html",
-            params=self.params,
-            datasets=self.datasets,
-            lacking=self.corpus.lacks(PAPERS[self._papers[-1]]),
-            shown=self.faces.shown,
-            methods=[self.params.method(paper) for paper in self._papers],
-            pools=pools,
+        shown = sorted(
+            {c.person for each in self.datasets for c in each if self.faces.may_show(c) and not c.generated}
         )
+        lacking = self.corpus.lacks(PAPERS[self._paper or "madfn"])
+        return render("study.html", params=self.params, datasets=self.datasets, lacking=lacking, shown=shown)
 
     def __repr__(self) -> str:
         return "\n".join([f"Params: {self.params.name}", *map(repr, self.datasets)])
-
-
-def _suits(method: Method | Best, dataset: Dataset) -> bool:
-    """Precomputed inputs suit only some methods, and an oracle needs annotated action units."""
-    candidates = method.candidates if isinstance(method, Best) else [method]
-    if any(each.inputs.needs_frames for each in candidates) and not all(clip.footage for clip in dataset):
-        return False
-    return not method.oracle or all(clip.units is not None for clip in dataset)

@@ -5,6 +5,11 @@ dual_branch:
   epochs: 20
   halve_after: 14
   batch_size: 8 # 35 training clips would give only three steps an epoch at 16
+directed:
+  size: 16
+  epochs: 15
+  halve_after: 10
+  batch_size: 8
 madfn:
   backbone: micro
   size: 32 # 8 × 8 patches, of which 16 are kept

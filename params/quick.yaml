@@ -4,6 +4,14 @@ dual_branch:
   size: 32 # a twelfth of the paper's pixels
   epochs: 12
   halve_after: 8
+  # The paper has none of these three. Without them, real head motion and unequal classes leave it at chance.
+  align: true
+  balanced: true
+  augment: true
+directed:
+  size: 16
+  epochs: 15
+  halve_after: 10
 madfn:
   backbone: micro
   size: 32
@@ -12,6 +20,7 @@ madfn:
   onset_epochs: 2
   pretraining_rate: 0.003 # from random weights, which want far higher rates than ImageNet's
   pretraining_batch_size: 16
+  balanced: true # as the baselines are
   epochs: 8
   encoder_rate: 0.0002
   head_rate: 0.01

@@ -6,6 +6,9 @@ demo:
 dual_branch:
   size: 32
   epochs: 1
+directed:
+  size: 16
+  epochs: 1
 madfn:
   backbone: nano
   size: 16

@@ -5,19 +5,17 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.svm import SVC
+from trees import count_parameters
 
 from mer_core import Flow, KeyFrames, Resampled, Study, UserError, evaluate, open_dataset, scores
-from mer_core.evaluation.results import predictions
-from mer_core.methods import METHODS
+from mer_core.face.descriptors import bi_woof, lbp_top
+from mer_core.face.flow import flows_from_first, with_strain
 from mer_core.methods.base import TrainingSet
 from mer_core.methods.baselines import FlowSvm
 from mer_core.methods.flow_best import _Kernels
-from mer_core.models.complexity import count_parameters
+from mer_core.methods.registry import METHODS
 from mer_core.models.flow_networks import OffApexNet, StstNet
-from mer_core.motion.descriptors import bi_woof, lbp_top
-from mer_core.motion.flow import flows_from_first, with_strain
 from mer_core.params import load_params
-from mer_core.reporting.audit import shuffled
 
 
 def test_lbp_top_equals_a_plain_count():
@@ -126,16 +124,19 @@ def test_precomputed_inputs_that_are_not_flow_are_refused(tmp_path):
         evaluate("flow-svm", open_dataset(tmp_path / "x.npz"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_twenty_label_shuffles_score_at_chance(demo, name):
     """Trained long enough to fit their training clips, so that a leak would show."""
     small = {
         "dual_branch": {"size": 16, "epochs": 12, "batch_size": 8},
+        "directed": {"epochs": 6, "batch_size": 8},
         "madfn": {"epochs": 10, "encoder_rate": 0.003},
         "baselines": {"ststnet": {"epochs": 20}, "off_apexnet": {"epochs": 5}},
     }
     study = Study(load_params("smoke", small, {"data": [demo / "casme2"], "keep": {"variants": []}}))
-    plans = [study.plan(study.params.method(name), shuffled(study.datasets[0], seed)) for seed in range(20)]
-    study.train([fold for folds in plans for fold in folds])
-    uar = np.mean([scores(predictions(folds))["uar"] for folds in plans])
-    assert uar <= 1 / 3 + 0.04
+    (dataset,), copies = study.datasets, []
+    for seed in range(20):
+        labels = np.random.default_rng(seed).permutation([clip.label for clip in dataset])
+        copies.append(dataset.relabel(dict(zip(dataset, labels, strict=True)).get, f"shuffle {seed}"))
+    assert scores(study.evaluate(name, copies))["uar"].mean() <= 1 / 3 + 0.04

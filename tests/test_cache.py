@@ -9,7 +9,8 @@ import pytest
 import trees
 
 from mer_core import DualBranch, UserError, evaluate, open_dataset, train
-from mer_core.evaluation import store
+from mer_core.files import write_atomically
+from mer_core.run import store
 
 TINY = DualBranch(size=16, epochs=1)
 
@@ -30,10 +31,7 @@ def test_the_listing_adds_up_and_pruning_takes_only_what_is_named(mer, table, em
     assert re.search(
         rf"in all +{len(files)} entries +{sum(file.stat().st_size for file in files) / 1e6:.1f} MB", listing
     )
-    assert (
-        "only of: dual-branch, flow-svm"
-        in mer("cache", "--prune", "all", "--method", "flow", status=2).stderr
-    )
+    assert "did you mean 'flow-svm'" in mer("cache", "--prune", "all", "--method", "flow", status=2).stderr
     mer("cache", "--prune", "folds", "--method", "dual-branch")
     assert [len(list(empty_store.glob(f"{kind}/*"))) for kind in ("folds", "weights")] == [3, 1]
     os.utime(old := next(empty_store.glob("inputs/*")), (0, 0))
@@ -82,3 +80,41 @@ def test_a_full_disk_gives_a_message_and_damages_nothing(table, empty_store, mon
     assert {
         file: file.read_bytes() for file in empty_store.glob("*/*") if file.parent.name != "locks"
     } == before
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+def test_only_its_owner_can_read_the_store(table, empty_store):
+    train(TINY, open_dataset(table))
+    entries = [empty_store, *(path for path in empty_store.rglob("*") if path.suffix != ".lock")]
+    assert len(entries) > 10 and not [path for path in entries if path.stat().st_mode & 0o077]
+
+
+def test_pruning_leaves_foreign_files_that_are_named_like_ours(mer, empty_store):
+    kinds = {"folds": ".json", "inputs": ".npy", "weights": ".safetensors", "surveys": ".json"}
+    files = [empty_store / kind / f"{'ab' * 16}{suffix}" for kind, suffix in kinds.items()]
+    for file in [*files, empty_store / "demo" / ("cd" * 16) / "notes.txt"]:
+        file.parent.mkdir(parents=True)
+        file.write_text('{"mine": 1}')
+    mer("cache", "--prune", "all")
+    assert len(list(empty_store.rglob("*.*"))) == 5
+
+
+def test_a_file_system_without_locks_still_trains(table, monkeypatch):
+    def refuse(*_, **__):
+        raise NotImplementedError
+
+    monkeypatch.setattr("filelock.FileLock.acquire", refuse)
+    assert len(evaluate("flow-svm", open_dataset(table))) == 6
+
+
+def test_a_file_that_another_process_holds_is_replaced_once_it_is_free(tmp_path, monkeypatch):
+    replace, refusals = Path.replace, [PermissionError, PermissionError]
+
+    def as_on_windows(draft, target):
+        if refusals:
+            raise refusals.pop()
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    write_atomically(tmp_path / "page", b"new")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"new"] and not refusals

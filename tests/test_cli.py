@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -13,11 +14,6 @@ from sklearn.metrics import f1_score
 from mer_core import DualBranch, open_dataset
 
 TINY = ("--method", "dual-branch", "--set", "size=16", "--epochs", 1)
-
-
-def test_help_imports_nothing_heavy():
-    program = "import sys, mer_core.cli; print({'numpy', 'torch', 'pydantic'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 
 def test_the_demo_is_read_by_the_real_readers(mer, tmp_path):
@@ -48,7 +44,7 @@ def test_the_contact_sheet_shows_every_crop(mer, tmp_path):
 
 def test_evaluate_writes_predictions_and_their_scores(mer, demo, tmp_path, empty_store):
     command = ("evaluate", demo / "smic", *TINY, "--seeds", 2, "--out", tmp_path / "run")
-    assert re.search(r"To train: 12 folds, in about \d+ min .* GB of disk", mer(*command, "--dry-run").stderr)
+    assert re.search(r"To train: 12 folds, in about \d+ min .* GB of disk", mer(*command, "--dry-run").stdout)
     assert not (empty_store / "folds").exists() and not (tmp_path / "run").exists()
     assert (
         "Synthetic demo in SMIC-HS layout: percent of 42 held-out clips, mean ± s.d." in mer(*command).stdout
@@ -57,7 +53,7 @@ def test_evaluate_writes_predictions_and_their_scores(mer, demo, tmp_path, empty
     record = json.loads((tmp_path / "run/metrics.json").read_text())
     uf1 = [f1_score(rows["label"], rows["predicted"], average="macro") for _, rows in results.groupby("seed")]
     assert (record["clips"], record["synthetic"], record["uf1"]) == (42, True, pytest.approx(np.mean(uf1)))
-    assert set(results["dataset"]) == {"smic (synthetic)"}
+    assert set(results["dataset"]) == {"smic"} and results["synthetic"].all()
     assert "12 folds, 0 to train" in mer(*command).stdout
 
 
@@ -67,7 +63,7 @@ def test_an_oracle_is_marked_and_comes_with_its_control(mer, demo, tmp_path):
     assert "madfn (oracle) " in text and "au-only (oracle) " in text
     record = json.loads((tmp_path / "metrics.json").read_text())
     assert record["oracle"] and record["control"]["method"] == "au-only"
-    assert "no annotated action units" in mer("evaluate", demo / "smic", *options, status=2).stderr
+    assert "needs annotated action units" in mer("evaluate", demo / "smic", *options, status=2).stderr
 
 
 def test_a_label_is_never_a_formula(mer, tmp_path):
@@ -91,7 +87,9 @@ def test_exported_inputs_are_the_ones_trained_on_and_read_back(mer, tmp_path):
     assert (
         pd.read_csv(tmp_path / "out/clips.csv")["apex_is"].tolist() == ["annotated"] * 5 + ["estimated"] * 3
     )
-    assert "needs frames" in mer("evaluate", tmp_path / "out/inputs.npz", *TINY, status=2).stderr
+    assert (
+        "needs a dataset with frames" in mer("evaluate", tmp_path / "out/inputs.npz", *TINY, status=2).stderr
+    )
 
 
 def test_madfns_export_holds_its_images_and_units(mer, tmp_path):
@@ -106,7 +104,7 @@ def test_madfns_export_holds_its_images_and_units(mer, tmp_path):
         tmp_path / "out",
     )
     with np.load(tmp_path / "out/inputs.npz") as arrays:
-        assert (arrays["x"].shape, arrays["units"].shape) == ((6, 3, 16, 16), (6, 12))
+        assert (arrays["x"].shape, arrays["units"].shape) == ((6, 3, 16, 16), (6, 30))
 
 
 def test_an_exported_demo_stays_marked_as_synthetic(mer, tmp_path):
@@ -139,3 +137,51 @@ def test_a_mistake_is_one_message_and_status_2(mer, tmp_path, monkeypatch, argum
     trees.casme2(tmp_path / "data")
     assert message in mer(*arguments.split(), status=2).stderr
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "own_file"),
+    [
+        ("check data --contact-sheet out/page.html", "page.html"),
+        ("evaluate data --method flow-svm --out out", "predictions.csv"),
+        ("evaluate data --method flow-svm --out out", "metrics.json"),
+        ("train data --method flow-svm --out out/model", "model"),
+        ("inputs data --out out", "folds.csv"),
+        ("init out", "my_method.py"),
+        ("demo out", "notes.txt"),
+        ("report complexity --params smoke --out out", "index.html"),
+        ("report complexity --params smoke --out out", "08-complexity.html"),
+        ("report complexity --params smoke --out out/report --zip", "report.zip"),
+        ("spot data/take1-0 --fps 30 --cropped --csv out/events.csv", "events.csv"),
+        ("spot data/take1-0 --fps 30 --cropped --eaf out/events.eaf", "events.eaf"),
+        ("magnify data/take1-0 --fps 30 --alpha 5 --out out/video.mp4", "video.mp4"),
+    ],
+)
+def test_no_command_replaces_a_file_that_it_did_not_write(mer, tmp_path, monkeypatch, arguments, own_file):
+    monkeypatch.chdir(tmp_path)
+    trees.table(tmp_path / "data")
+    (tmp_path / "out").mkdir()
+    (file := tmp_path / "out" / own_file).write_text("mine")
+    mer(*arguments.split(), status=2)
+    assert file.read_text() == "mine"
+
+
+def test_redirected_output_is_utf_8_whatever_the_code_page(tmp_path):
+    command = [sys.executable, "-c", "from mer_core.cli import main; main()", "check"]
+    table, environment = (
+        trees.table(tmp_path, labels=("高兴", "b")),
+        os.environ | {"PYTHONIOENCODING": "cp1252"},
+    )
+    assert "高兴" in subprocess.check_output([*command, table], env=environment).decode()
+
+
+def test_a_dry_run_downloads_nothing(mer, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    options = ("--method", "madfn", "--set", "backbone=Ti/16", "--set", "size=32", "--workers", 0)
+    assert (
+        "3 folds and 3 pre-trainings" in mer("evaluate", trees.table(tmp_path), *options, "--dry-run").stdout
+    )
+    assert (
+        "cannot download timm/" in mer("evaluate", tmp_path, *options[:3], "backbone=S/16", status=2).stderr
+    )

@@ -29,23 +29,58 @@ def theirs(run):
     )[::-1]
 
 
-def test_runs_other_tools_and_reported_rows_in_one_table(mer, run, theirs, tmp_path):
+@pytest.fixture
+def reported(tmp_path):
+    rows = [
+        ["Method", "Dataset", "UF1", "Cite"],
+        ["Old", "", 0.7353, "old19"],
+        ["Old", "CASME II", 0.8382, ""],
+    ]
+    return trees.write_sheet(tmp_path / "paper.csv", rows)
+
+
+def test_runs_and_other_tools_in_one_table_of_plain_numbers(mer, run, theirs, reported, tmp_path):
     theirs.to_csv(tmp_path / "=other.csv", sep=";", index=False)
-    reported = trees.write_sheet(
-        tmp_path / "paper.csv",
-        [["Method", "Dataset", "UF1"], ["Old", "", 0.7353], ["Old", "CASME II", 0.8382]],
-    )
     text = mer("compare", run, tmp_path / "=other.csv", "--reported", reported, "--csv").stdout
-    whole, casme2, smic = (
-        rows.set_index("method")
-        for _, rows in pd.read_csv(io.StringIO(text), dtype=str).groupby("table", sort=False)
+    *measured, apart = (
+        rows.set_index("row") for _, rows in pd.read_csv(io.StringIO(text)).groupby("table", sort=False)
     )
-    assert all("(synthetic)" in part["table"].iloc[0] for part in (whole, casme2, smic))
-    assert whole.loc["'=other", "UF1"].startswith(
-        f"{100 * f1_score(theirs['GT'], theirs['Pred'], average='macro'):.1f} ("
+    assert ["(synthetic)" in part["table"].iloc[0] for part in measured] == [True] * 3
+    other = measured[0].loc["'=other"]
+    assert other["uf1"] == pytest.approx(
+        100 * f1_score(theirs["GT"], theirs["Pred"], average="macro"), abs=1e-3
     )
-    assert float(whole.loc["'=other", "p"].lstrip("<")) < 0.05
-    assert [part["UF1"].get("Old (reported)") for part in (whole, casme2, smic)] == ["73.5", "83.8", None]
+    assert other["p"] < 0.05
+    assert list(apart.index) == ["Old"] and "Old" not in measured[0].index  # the run is synthetic
+
+
+def test_the_papers_table_has_measured_and_reported_rows_in_the_same_columns(mer, run, reported, tmp_path):
+    rows = pd.read_csv(run / "predictions.csv").query("seed == 0").assign(synthetic=False)
+    rows.to_csv(tmp_path / "mine.csv", index=False)
+    command = ("compare", tmp_path / "mine.csv", "--reported", reported, "--paper-table", "--label", "tab:x")
+    table = pd.read_csv(io.StringIO(mer(*command, "--csv").stdout), index_col="row")
+    assert list(table)[:6] == [
+        f"{part}: {metric}" for part in ("Full", "SMIC", "CASME II") for metric in ("UF1", "UAR")
+    ]
+    smic = rows.query("dataset == 'smic'")
+    expected = 100 * f1_score(smic["label"], smic["predicted"], average="macro")
+    assert table.loc["mine", "SMIC: UF1"] == pytest.approx(expected, abs=1e-3)
+    assert table.loc["Old (reported)", ["Full: UF1", "CASME II: UF1"]].tolist() == [73.53, 83.82]
+    latex = mer(*command, "--latex").stdout
+    assert (
+        r"Old (reported)~\cite{old19}" in latex and r"\label{tab:x}" in latex and latex.count("textbf") == 6
+    )
+
+
+def test_what_was_held_out_and_an_incomplete_protocol_follow_a_run_into_the_table(mer, demo, run, tmp_path):
+    data = (demo / "casme2", demo / "smic", "--method", "flow-svm")
+    mer("evaluate", *data, "--hold-out", "dataset", "--out", tmp_path / "cross")
+    text = mer("compare", run, tmp_path / "cross").stdout
+    assert "“cross (datasets held out)” is not tested against “ours”" in text
+    assert "cannot be compared" in mer("compare", run, tmp_path / "cross", "--paper-table").stdout
+    mer("evaluate", *data, "--exclude", "casme2/01/EP01_01", "--out", tmp_path / "less")
+    for options in ([], ["--latex"], ["--csv"], ["--paper-table"]):
+        assert "incomplete protocol" in mer("compare", tmp_path / "less", *options).stdout
 
 
 def test_latex_keeps_names_as_text(mer, run, theirs, tmp_path):
@@ -62,7 +97,7 @@ def test_latex_keeps_names_as_text(mer, run, theirs, tmp_path):
         (lambda rows: rows[1:], "they hold 83 and 84, and share 83"),
         (lambda rows: pd.concat([rows, rows[:1]]), "twice in one seed"),
         (lambda rows: rows.assign(GT=rows["Pred"]), "different true labels"),
-        (lambda rows: rows.assign(Pred="happy"), "spell the classes alike"),
+        (lambda rows: rows.assign(Pred="happy"), "unknown class 'happy'"),
         (lambda rows: rows.assign(seed=[1] + [0] * 83), "seed 1 has 1 clips"),
         (lambda rows: rows.drop(columns="Pred"), "no column 'predicted'"),
     ],

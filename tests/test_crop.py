@@ -5,8 +5,8 @@ from trees import by_id, face, look, problems, uncropped, write_frames, write_sh
 
 from mer_core import UserError, accumulation_images, open_dataset
 from mer_core.data.demo.film import film
-from mer_core.motion.apex import FLOW_SIZE, estimate_apex
-from mer_core.motion.crop import cut_out, face_windows
+from mer_core.face.apex import FLOW_SIZE, estimate_apex
+from mer_core.face.crop import cut_out, face_windows
 
 
 def grey(frames):

@@ -18,12 +18,10 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import mer_core
-from mer_core import DualBranch, UserError, evaluate, open_dataset, scores
-from mer_core.evaluation import runner, store
-from mer_core.evaluation.backlog import unfinished
-from mer_core.evaluation.execution import Execution
-from mer_core.evaluation.folds import leave_one_out
+from mer_core import DualBranch, UserError, evaluate, fold_models, loso, open_dataset, scores
 from mer_core.params import load_params
+from mer_core.run.backlog import unfinished
+from mer_core.run.execution import Execution
 
 TINY = DualBranch(size=16, epochs=2)
 
@@ -34,7 +32,7 @@ def table(tmp_path):
 
 
 def folds_of(dataset, method=TINY, **options):
-    return leave_one_out(method, dataset, [0], Execution(), **options)
+    return loso.folds(method, dataset, [0], Execution(), **options)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -67,9 +65,18 @@ def test_each_clip_is_predicted_once_per_seed_by_a_model_without_its_subject(tab
     dataset = open_dataset(table)
     for fold in folds_of(dataset):
         (person,) = {sample.clip.person for sample in fold.held_out}
-        assert {sample.clip.person for sample in fold.fit.training} == set(dataset.subjects) - {person}
+        assert {sample.clip.person for sample in fold.training} == set(dataset.subjects) - {person}
     results = evaluate(TINY, dataset, seeds=2)
-    assert list(results) == ["dataset", "subject", "clip", "seed", "label", "predicted", "p_happy", "p_sad"]
+    assert list(results)[:8] == [
+        "dataset",
+        "subject",
+        "clip",
+        "seed",
+        "label",
+        "predicted",
+        "p_happy",
+        "p_sad",
+    ]
     assert len(results) == len(results.drop_duplicates(["clip", "seed"])) == 12
     assert not np.allclose(results["p_sad"][:6], results["p_sad"][6:])
 
@@ -77,9 +84,7 @@ def test_each_clip_is_predicted_once_per_seed_by_a_model_without_its_subject(tab
 def test_nothing_about_the_held_out_subject_reaches_its_model(table, tmp_path, monkeypatch):
     def first_fold_weights(store_name):
         monkeypatch.setenv("MER_CACHE", str(tmp_path / store_name))
-        fold = folds_of(open_dataset(table), keep_weights=["clips/01"])[0]
-        runner.Run([fold], Execution()).start()
-        return store.load_weights(fold.fit.key)
+        return fold_models(TINY, open_dataset(table), ["clips/01"])[0].weights
 
     before = first_fold_weights("before")
     rows = trees.read_rows(table)
@@ -139,25 +144,29 @@ def test_damaged_entries_are_computed_again(table, empty_store, keep):
 def test_keys_follow_the_code_but_not_comments_or_plots(tmp_path):
     package = shutil.copytree(Path(mer_core.__file__).parent, tmp_path / "mer_core")
     program = (
-        "from mer_core import DualBranch as D; from mer_core.evaluation.fingerprint import class_key as k;"
-        "print(k(type(D().inputs)), k(D))"
+        "from mer_core import DualBranch as D; from mer_core.run import keys;"
+        "print(keys.input_code_key(type(D().inputs)), keys.fit_code_key(D))"
     )
 
-    def changed_by(file, addition):
+    def changed_by(file, addition, old="", new=""):
         def keys():
             return subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True).split()
 
         before = keys()
-        (package / file).write_text((package / file).read_text(encoding="utf-8") + addition, encoding="utf-8")
-        return [old != new for old, new in zip(before, keys(), strict=True)]
+        (package / file).write_text(
+            (package / file).read_text(encoding="utf-8").replace(old, new) + addition, encoding="utf-8"
+        )
+        return [a != b for a, b in zip(before, keys(), strict=True)]
 
     assert (
-        changed_by("models/fused.py", "\n# a remark\n")
-        == changed_by("reporting/plots.py", "X = 1\n")
+        changed_by("fast/fused.py", "\n# a remark\n")
+        == changed_by("report/plots.py", "X = 1\n")
         == [False, False]
     )
-    assert changed_by("models/fused.py", "X = 1\n") == [False, True]
-    assert changed_by("motion/magnification.py", "X = 1\n") == [True, True]
+    assert changed_by("fast/fused.py", "X = 1\n") == [False, True]
+    assert changed_by("run/jobs.py", "X = 1\n") == [False, True]  # it assembles the training set
+    assert changed_by("magnification.py", "X = 1\n") == [True, False]  # a fit's key holds its inputs' content
+    assert changed_by("data/images.py", "", "holds no numbered images", "is empty") == [False, False]
     edit = "import mer_core; open('mer_core/methods/training.py', 'a').write('X = 1');" + program
     assert (
         b"edited after it was imported"
@@ -165,6 +174,7 @@ def test_keys_follow_the_code_but_not_comments_or_plots(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_run_leaves_no_worker_and_resumes(table, empty_store, how):
     command = [
@@ -205,6 +215,7 @@ def test_one_subject_cannot_be_left_out(tmp_path):
         evaluate(TINY, open_dataset(trees.table(tmp_path, subjects=1)))
 
 
+@pytest.mark.slow
 def test_the_demo_is_learnable_but_not_trivial_and_shuffled_labels_score_at_chance(demo):
     method, dataset = load_params("demo").dual_branch, open_dataset(demo / "casme2")
     assert 0.55 < scores(evaluate(method, dataset))["uf1"] < 1

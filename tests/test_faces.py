@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import trees
 
-from mer_core import UserError, open_dataset
+from mer_core import UserError, load_params, open_dataset, train
 from mer_core.data.catalogue import CATALOGUE
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset, Source
-from mer_core.evaluation.execution import Execution
-from mer_core.reporting.faces import FacePolicy
-from mer_core.reporting.galleries import plot_gallery
+from mer_core.report.faces import FacePolicy
+from mer_core.report.galleries import plot_gallery
+from mer_core.run.execution import Execution
 
 
 def portray(subjects, name="casme2", show=(), barred=()):
@@ -20,8 +20,8 @@ def portray(subjects, name="casme2", show=(), barred=()):
     clips = tuple(Clip(name, f"{subject:02}", "take", "happy") for subject in subjects)
     dataset = Dataset(clips, (Source(name, ""),))
     policy = FacePolicy([dataset], show, barred)
-    (portrait,) = policy.portray(
-        dataset, lambda clip: np.eye(30)[int(clip.subject)][None, None], 1, None, Execution()
+    (portrait,) = policy.gallery_rows(
+        dataset, lambda clip: np.eye(30)[int(clip.subject)][None, None], 1, None, {}, Execution()
     )
     weights = (
         {}
@@ -43,8 +43,8 @@ def test_four_subjects_are_withheld_however_many_clips_they_have():
 def test_a_listed_subject_is_shown_with_the_licences_mark():
     weights, portrait = portray([1, 2, 3], show=["CASME2/sub2"])
     assert weights == {2: 1}
-    figure = plot_gallery({"CASME II": [portrait]}, ["apex"]).figure
-    assert [text.get_text() for text in figure.axes[0].texts] == ["©Xiaolan Fu"]
+    (figure,) = plot_gallery({"CASME II": [portrait]}, ["apex"])
+    assert "©Xiaolan Fu" in [text.get_text() for text in figure.axes[0].texts]
 
 
 def test_barred_subjects_are_never_shown_even_in_averages():
@@ -73,3 +73,17 @@ def test_other_frames_in_a_demo_folder_are_not_taken_for_generated(demo, tmp_pat
     assert [clip.id for clip in dataset if not FacePolicy([dataset], (), ()).may_show(clip)] == [
         "casme2/01/EP01_01"
     ]
+
+
+@pytest.mark.parametrize("barred", ["own/9", "onw/01", "own/01, own/02", "casme2/twelve"])
+def test_a_barred_subject_who_matches_nobody_is_an_error(barred):
+    with pytest.raises(UserError, match="barred_subjects: unknown subject"):
+        portray([1, 2], "own", barred=[barred])
+
+
+def test_a_saved_madfn_holds_no_picture_of_a_face(demo):
+    method = load_params("smoke").madfn.but(size=32)
+    centre = train(method, open_dataset(demo / "smic").select(lambda clip: clip.subject == "01")).weights[
+        "encoder.centre"
+    ]
+    assert max(np.linalg.matrix_rank(plane, tol=0.01) for plane in centre) <= 4  # it is 4 × 4 cells, enlarged

@@ -170,7 +170,9 @@ def test_fear_is_left_out_of_five_class_and_counted(root):
 
 def test_a_mistyped_label_is_not_taken_for_one_that_the_protocol_leaves_out(root):
     rewrite(root, "Estimated Emotion", "disgsut")
-    with pytest.raises(UserError, match=f"{CLIP}: it has an unknown label 'disgsut': did you mean 'disgust'"):
+    with pytest.raises(
+        UserError, match=f"{CLIP}: its emotion column has an unknown label 'disgsut': did you mean 'disgust'"
+    ):
         open_dataset(root)
 
 

@@ -1,4 +1,4 @@
-"""Files of format 1, written once from the synthetic demo and never again: each must open for good."""
+"""Files of each released format, written once from the synthetic demo and never again: each must open for good."""
 
 import json
 import shutil
@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mer_core import Study, UserError, load_model
-from mer_core.evaluation import store
+from mer_core import UserError, load_model
 from mer_core.params import load_params
-from mer_core.reporting.contents import Contents
+from mer_core.report.contents import Contents
+from mer_core.run import store
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -21,20 +21,19 @@ def swaying_stripes():
     return np.rint(128 + 50 * np.sin((x + sway) / 3) + 50 * np.cos(y / 4 + sway * x / 200)).astype(np.uint8)
 
 
-@pytest.mark.parametrize("name", ["dual-branch", "madfn", "au-only", "lbp-top", "ststnet", "flow-best"])
-def test_a_model_gives_the_probabilities_that_it_gave_when_written(name):
-    expected = json.loads((SAMPLES / "models/probabilities.json").read_bytes())[name]
-    model = load_model(SAMPLES / f"models/{name}.mer")
-    assert (model.card.format, model.card.method, model.card.synthetic) == (1, name, True)
+@pytest.mark.parametrize("file", sorted(SAMPLES.glob("models*/*.mer")), ids=lambda file: file.stem)
+def test_a_model_gives_the_probabilities_that_it_gave_when_written(file):
+    expected = json.loads(file.with_name("probabilities.json").read_bytes())[file.stem]
+    model, written = load_model(file), 2 if file.parent.name == "models-2" else 1
+    assert (model.card.format, model.card.method, model.card.synthetic) == (written, file.stem, True)
     assert model.predict(swaying_stripes(), fps=100, cropped=True) == pytest.approx(expected, abs=2e-3)
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):
     weights, notes = store.read_weights(SAMPLES / "models/au-only.mer")
-    store.write_weights(
-        tmp_path / "new.mer", weights, mer=json.dumps(json.loads(notes["mer"]) | {"format": 2})
-    )
-    with pytest.raises(UserError, match="format 2, from a later mer-core"):
+    card = json.dumps(json.loads(notes["mer"]) | {"format": 3})
+    (tmp_path / "new.mer").write_bytes(store.weights_as_bytes(weights, mer=card))
+    with pytest.raises(UserError, match="format 3, from a later mer-core"):
         load_model(tmp_path / "new.mer")
 
 
@@ -65,5 +64,5 @@ def test_params_keep_their_meaning():
 
 def test_a_report_folder_keeps_its_pages(tmp_path):
     key = json.loads(Path(shutil.copy(SAMPLES / "contents.json", tmp_path)).read_bytes())["key"]
-    Contents(tmp_path, key, Study(load_params("smoke"))).expect({})
+    Contents(tmp_path, key, "", synthetic=True, lacks=list).expect([])
     assert 'href="08-complexity.html"' in (tmp_path / "index.html").read_text(encoding="utf-8")

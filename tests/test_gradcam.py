@@ -4,21 +4,20 @@ import torch
 import trees
 
 from mer_core import Study
-from mer_core.evaluation.results import kept_predictor
 from mer_core.params import load_params
-from mer_core.reporting.gradcam import grad_cam
+from mer_core.report.gradcam import grad_cam
 
 
 def test_each_map_is_plain_grad_cam_through_the_clips_own_fold_model(tmp_path):
     study = Study(load_params("smoke", {"data": [trees.table(tmp_path)]}))
     folds = study.fold_models(study.params.dual_branch)
-    picture, lit = grad_cam(folds), 0
+    (picture, _), lit = grad_cam(folds), 0
     for fold in folds:
-        network, sample, features = kept_predictor(fold).network, fold.held_out[0], []
+        network, clip, features = fold.network, fold.held_out[0], []
         for branch in network.branches:
             branch.attention.register_forward_hook(lambda _, __, output, seen=features: seen.append(output))
-        gradients = torch.autograd.grad(network(torch.tensor(sample.inputs[None])).max(), features)
-        for feature, gradient, shown in zip(features, gradients, picture[sample.clip][1:], strict=True):
+        gradients = torch.autograd.grad(network(torch.tensor(fold.held_out_inputs[:1])).max(), features)
+        for feature, gradient, shown in zip(features, gradients, picture[clip][1:], strict=True):
             heat = cv2.resize(
                 (gradient.mean((2, 3), keepdim=True) * feature).sum(1).relu()[0].detach().numpy(), (32, 32)
             )

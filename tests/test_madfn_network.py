@@ -7,13 +7,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import erf, softmax
+from trees import count_parameters
 
 from mer_core import Madfn, UserError
 from mer_core.methods.backbones import BACKBONES
-from mer_core.models.complexity import count_parameters
 from mer_core.models.madfn import focal_loss
 from mer_core.models.masks import FixedMask
-from mer_core.reporting.gradcam import token_heatmaps
+from mer_core.report.gradcam import token_heatmaps
 
 SMALL = Madfn(backbone="micro", size=32)
 
@@ -33,7 +33,7 @@ def test_unmasked_the_encoder_gives_timms_own_features(fusion):
         pytest.skip(str(error))
     features = []
     network.encoder.register_forward_hook(lambda _, __, output: features.append(output[0]))
-    network(images(2, 224), torch.randn(2, 12))
+    network(images(2, 224), torch.randn(2, 30))
     expected = (
         timm.create_model(method.backbone, pretrained=True)
         .eval()
@@ -62,7 +62,7 @@ def test_equations_6_to_18(fusion, literal):
         name.removeprefix("encoder.vit."): value.double().numpy()
         for name, value in network.state_dict().items()
     }
-    image, units = images(1), torch.randn(1, 12)
+    image, units = images(1), torch.randn(1, 30)
 
     def linear(name, x):
         return x @ w[f"{name}.weight"].T + w[f"{name}.bias"]
@@ -145,16 +145,16 @@ def test_the_class_tokens_attention_feeds_back_into_the_scores():
     assert mask.attention[[5, 9, 0]].tolist() == pytest.approx([1.04, 0.96, 1])
     assert 5 in mask.eval()(None, torch.zeros(1, 64, 48))[0]
     network = SMALL.network()
-    network.eval()(images(2), torch.zeros(2, 12))
+    network.eval()(images(2), torch.zeros(2, 30))
     assert (network.encoder.mask.attention == 1).all()
-    network.train()(images(2), torch.zeros(2, 12))
+    network.train()(images(2), torch.zeros(2, 30))
     assert (network.encoder.mask.attention != 1).any()
 
 
 def test_grad_cam_puts_each_token_at_its_own_patch():
     torch.manual_seed(0)
     kept = torch.tensor([[62, 3, 24]]).repeat(8, 1)
-    heat = token_heatmaps(SMALL.network().eval(), images(8), torch.zeros(8, 12), kept)
+    heat = token_heatmaps(SMALL.network().eval(), images(8), torch.zeros(8, 30), kept)
     assert set(np.flatnonzero(heat[:, 2::4, 2::4].max(axis=0) > 0.5)) == {3, 24, 62}
 
 
@@ -167,7 +167,7 @@ def test_the_mixed_precision_path_runs_and_stays_close():
         torch.manual_seed(1)
         with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
             return focal_loss(
-                network(images(4), torch.ones(4, 12)), torch.tensor([0, 1, 2, 0]), 2
+                network(images(4), torch.ones(4, 30)), torch.tensor([0, 1, 2, 0]), 2
             ) + autoencoder.loss(images(4), images(4))
 
     losses(True).backward()

@@ -9,10 +9,10 @@ import trees
 from hypothesis import given
 from hypothesis import strategies as st
 
+import mer_core
 from mer_core import UserError, accumulation_images
-from mer_core.benchmark import plain
-from mer_core.motion.accumulation import accumulate
-from mer_core.motion.magnification import band_basis, magnify, weigh_bands
+from mer_core.fast.accumulation import accumulate
+from mer_core.magnification import band_basis, magnify, weigh_bands
 
 SEEDS = st.integers(0, 2**32 - 1)
 
@@ -48,7 +48,7 @@ def test_weighing_bands_equals_building_the_pyramid(height, width, seed):
 def test_a_slight_sway_grows_by_alpha_and_alpha_one_changes_nothing():
     sway = np.cos(np.pi * 4 * (np.arange(40) + 0.5) / 40)  # 5 Hz at 100 fps
     frames = np.rint(128 + 10 * sway)[:, None, None].astype(np.uint8).repeat(16, 1).repeat(16, 2)
-    same, grown, clipped = magnify(frames, 100, alphas=[1, 5, 29], gains=[1] * 5)
+    same, grown, clipped = (magnify(frames, 100, alpha, gains=[1] * 5) for alpha in (1, 5, 29))
     np.testing.assert_array_equal(same, frames)
     np.testing.assert_allclose(grown[:, 8, 8], 128 + 50 * sway, atol=2)
     assert (clipped[0, 8, 8], clipped[10, 8, 8]) == (255, 0)
@@ -64,13 +64,14 @@ def test_accumulation_equals_a_plain_sum_over_pairs(length, height, width, thres
     largest = max(difference.sum() for difference in differences)
     total = sum(difference for difference in differences if difference.sum() >= threshold * largest)
     expected = 255 * (total - total.min()) / max(np.ptp(total), 1)
-    np.testing.assert_allclose(accumulate(frames, threshold), expected, atol=1e-3)
+    for way in (accumulate, mer_core.accumulate):
+        np.testing.assert_allclose(way(frames, threshold), expected, atol=1e-3)
 
 
 def test_sums_past_sixteen_bits_do_not_wrap():
     frames = np.zeros((100, 1, 3), np.uint8)
     frames[::2] = [255, 51, 0]
-    np.testing.assert_allclose(accumulate(frames), [[255, 51, 0]])
+    np.testing.assert_allclose(accumulate(frames, 0.5), [[255, 51, 0]])
 
 
 def test_a_clip_without_motion_gives_zeros():
@@ -80,9 +81,9 @@ def test_a_clip_without_motion_gives_zeros():
 
 def test_memory_does_not_grow_with_the_number_of_pairs():
     frames = np.random.default_rng(0).integers(0, 256, (2000, 4, 4), np.uint8)
-    accumulate(frames[:5])
+    accumulate(frames[:5], 0.5)
     tracemalloc.start()
-    accumulate(frames)
+    accumulate(frames, 0.5)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert 2000 * 8 <= peak < 2_000_000  # under a byte for each of two million pairs
@@ -98,9 +99,16 @@ def test_a_clip_too_long_to_score_at_once_gives_the_same_sum():
     frames = np.random.default_rng(0).integers(0, 256, (400, 3, 3), np.uint8)
     gaps = abs(frames[:, None].astype(int) - frames)
     total = gaps[gaps.sum(axis=(2, 3)) >= 0.5 * gaps.sum(axis=(2, 3)).max()].sum(axis=0)
-    np.testing.assert_allclose(accumulate(frames), 255 * (total - total.min()) / np.ptp(total), atol=1e-3)
+    np.testing.assert_allclose(
+        accumulate(frames, 0.5), 255 * (total - total.min()) / np.ptp(total), atol=1e-3
+    )
 
 
-def test_the_benchmarks_plain_way_makes_the_same_images():
+def test_the_fast_images_are_those_of_the_definition_and_of_the_notebooks_plain_lines():
     frames = trees.uncropped("01", "take", 30)[..., 1].copy()
-    assert abs(plain.accumulation_images(frames, 100) - accumulation_images(frames, 100)).mean() < 0.05
+    plain_magnify, plain_accumulate = trees.notebook_functions(
+        "02-magnification", "plain_magnify", "plain_accumulate"
+    )
+    for alpha, image in zip([1, 29], accumulation_images(frames, 100, [1, 29]), strict=True):
+        np.testing.assert_allclose(image, mer_core.accumulate(magnify(frames, 100, alpha)), atol=1e-3)
+        assert abs(image - plain_accumulate(plain_magnify(frames, 100, alpha))).mean() < 0.05

@@ -13,12 +13,13 @@ import onnxruntime
 import pandas as pd
 import pytest
 import trees
+from sklearn.dummy import DummyClassifier
 
 from mer_core import Custom, DualBranch, UserError, evaluate, load_model, open_dataset, train
 from mer_core.data.demo.face import draw_face
 from mer_core.data.demo.recording import Movement, film_recording, write_video
 from mer_core.data.footage import open_footage
-from mer_core.methods import METHODS
+from mer_core.methods.registry import METHODS
 from mer_core.params import load_params
 
 SIZE = (240, 200)
@@ -36,10 +37,10 @@ def video(frames, tmp_path_factory):
     return file
 
 
-@pytest.fixture(scope="module")
-def model_file(demo, mer, tmp_path_factory):
+@pytest.fixture(scope="module", params=["dual-branch", "directed"])
+def model_file(request, demo, mer, tmp_path_factory):
     file = tmp_path_factory.mktemp("model") / "smic.mer"
-    options = ("--method", "dual-branch", "--set", "size=32", "--epochs", 8, "--out", file)
+    options = ("--method", request.param, "--set", "size=32", "--epochs", 8, "--out", file)
     assert "trained on synthetic data" in mer("train", demo / "smic", *options).stdout
     return file
 
@@ -75,7 +76,7 @@ def test_frames_in_memory_a_folder_and_a_video_agree(model_file, video, tmp_path
     trees.write_frames(tmp_path / "frames", list(open_footage(video).read()))
     expected = model.predict(video)
     assert model.predict(decoded, fps=30) == model.predict(tmp_path / "frames", fps=30) == expected
-    assert model.predict(video, fps=120) != expected
+    assert (model.predict(video, fps=120) == expected) == model.method.ours  # only EVM needs the rate
 
 
 @pytest.mark.parametrize("quarters", [1, 2, 3])
@@ -151,7 +152,7 @@ def test_a_file_that_is_no_whole_model_is_refused_and_never_run(model_file, tmp_
         Path("bad").write_bytes(content)
         with pytest.raises(UserError, match="not a model written by `mer train`, or it is damaged"):
             load_model("bad")
-    Path("bad").write_bytes(whole.replace(rb"\"method\":\"dual-branch\"", rb"\"method\":\"evil.py:net\""))
+    Path("bad").write_bytes(whole.replace(rb"\"method\":\"d", rb"\"method\":\"/"))
     with pytest.raises(UserError, match="unknown method"):
         load_model("bad")
     assert not Path("touched").exists()
@@ -160,10 +161,19 @@ def test_a_file_that_is_no_whole_model_is_refused_and_never_run(model_file, tmp_
 def test_mistakes_in_training(mer, tmp_path):
     table = trees.table(tmp_path / "data")
     (notes := tmp_path / "notes.txt").write_text("mine")
-    assert "is not a model" in mer("train", table, "--method", "flow-svm", "--out", notes, status=2).stderr
+    assert "did not write it" in mer("train", table, "--method", "flow-svm", "--out", notes, status=2).stderr
     assert notes.read_text() == "mine"
-    with pytest.raises(UserError, match="only built-in methods"):
-        train(Custom(model=print), open_dataset(table))
+    with pytest.raises(UserError, match="only networks and built-in"):
+        train(Custom(model=DummyClassifier()), open_dataset(table))
     pd.read_csv(table).assign(label="happy").to_csv(table, index=False)
     with pytest.raises(UserError, match="two classes"):
         train(DualBranch(), open_dataset(table))
+
+
+def test_a_still_clip_and_slow_motion_get_a_hint(mer, frames, video, tmp_path):
+    write_video(tmp_path / "still.avi", frames[:1] * 12, 30, SIZE)
+    write_video(tmp_path / "slow.avi", frames, 5, SIZE)
+    videos = [video, tmp_path / "still.avi", tmp_path / "slow.avi"]
+    printed = mer("predict", Path(__file__).parent / "samples/models/ststnet.mer", *videos, "--json").stdout
+    sound, still, slow = (entry["hint"] for entry in json.loads(printed)["videos"])
+    assert not sound and "Nothing in this face moves" in still and "slow motion" in slow

@@ -3,32 +3,46 @@ import copy
 import numpy as np
 import pytest
 import torch
+import trees
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
+from trees import count_parameters
 
 from mer_core import DualBranch
+from mer_core.fast.dropout import Dropout
+from mer_core.fast.fused import conv_norm_gelu_pool, conv_relu_norm_pool
+from mer_core.fast.layers import sped_up, with_own_dropout
 from mer_core.methods import training
 from mer_core.methods.base import TrainingSet
 from mer_core.methods.baselines import Ststnet
-from mer_core.models.complexity import count_parameters, layer_costs
-from mer_core.models.dropout import Dropout
-from mer_core.models.dual_branch import SharedMixer
-from mer_core.models.fused import conv_norm_gelu_pool, conv_relu_norm_pool, unfused
-from mer_core.reporting.reported import LAYER_COSTS
+from mer_core.models.dual_branch import Mixer
 
 
 def test_counts_equal_table_5_row_by_row():
-    costs = layer_costs(DualBranch().network(), levels=8, size=112)
-    assert {row: (cost.parameters, cost.macs) for row, cost in costs.items()} == LAYER_COSTS
-    assert (costs["Total"].parameters, costs["Total"].macs) == (942_770, 131_196_040)
-    assert costs["Branch A: CBAM, pooling"].shape == (128, 7, 7)
+    network, (count_macs,) = DualBranch().network(), trees.notebook_functions("08-complexity", "count_macs")
+    printed = {
+        "mixer.conv": (3, 301_056),
+        "branches.0.stages.0": (468, 5_419_008),
+        "branches.0.stages.1": (5_328, 16_257_024),
+        "branches.0.stages.2": (55_680, 43_352_064),
+        "branches.0.attention": (8_241, 17_796),
+        "branches.0.project": (401_472, 401_408),
+        "branches.1": (471_189, 65_447_300),
+        "classifier": (387, 384),
+        "": (942_770, 131_196_040),
+    }
+    macs = count_macs(network, 8, 112, 112)
+    assert {
+        layer: (count_parameters(network.get_submodule(layer)), macs[layer]) for layer in printed
+    } == printed
 
 
 @pytest.mark.parametrize(
     ("change", "parameters"),
     [
         ({"stm": False}, 942_770 - 5),
+        ({"shared_mixer": False}, 942_770 + 5),
         ({"cbam": False}, 942_770 - 2 * 8_241),
         ({"alphas": [1, 5, 9, 13], "branches": 1}, 5 + 471_189 + 64 * 3 + 3),
         ({"branches": 1}, 5 + 471_189 + 4 * 12 * 9 + 64 * 3 + 3),
@@ -95,8 +109,8 @@ def test_whole_networks_have_the_outputs_and_gradients_of_their_plain_layers(met
 
     torch.manual_seed(0)
     network, x = method.network(3), torch.rand(4, *shape)
-    fused = outcome(step, network, x)
-    torch.testing.assert_close(fused, outcome(step, unfused(network), x), atol=1e-4, rtol=1e-4)
+    plain = outcome(step, with_own_dropout(network), x)
+    torch.testing.assert_close(outcome(step, sped_up(network), x), plain, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("rate", [0.2, 0.5])
@@ -118,9 +132,11 @@ def test_the_fused_stage_refuses_a_second_backward_pass():
 
 def test_the_mixer_trains_as_its_convolution_would():
     torch.manual_seed(0)
-    mixer, x = SharedMixer(), torch.rand(3, 8, 6, 5)
+    mixer, x = Mixer(), torch.rand(3, 8, 6, 5)
     plain = outcome(lambda x, mixer: x + mixer.norm(mixer.conv(x[:, None])).relu()[:, 0], mixer, x)
-    torch.testing.assert_close(outcome(lambda x, mixer: mixer(x), mixer, x), plain, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        outcome(lambda x, mixer: mixer(x), sped_up(mixer), x), plain, atol=1e-4, rtol=1e-4
+    )
 
 
 def test_the_learning_rate_is_halved_once(monkeypatch):

@@ -3,7 +3,8 @@ import yaml
 
 from mer_core import DualBranch, UserError
 from mer_core.bundled import bundled
-from mer_core.params import load_params, notebook_params, parse_assignments
+from mer_core.notebook_params import notebook_params
+from mer_core.params import load_params, parse_assignments
 
 
 def test_paper_params_are_the_published_settings():
@@ -15,7 +16,8 @@ def test_paper_params_are_the_published_settings():
         50,
         (1, 15),
     )
-    assert [list(alphas) for alphas in paper.alphas_by_branch] == [[1, 5, 9, 13], [17, 21, 25, 29]]
+    assert paper.alphas == (1, 5, 9, 13, 17, 21, 25, 29) and paper.branch_names == ["α 1 to 13", "α 17 to 29"]
+    assert not (paper.align or paper.balanced or paper.augment or load_params("paper").madfn.balanced)
 
 
 @pytest.mark.parametrize(
@@ -28,7 +30,7 @@ def test_paper_params_are_the_published_settings():
         ("epochs=0", "epochs: input should be greater than 0"),
         ("epochs=many", "not 'many'"),
         ("learning_rate=nan", "finite"),
-        ("alphas=[1,5,9]", "3 alphas cannot be shared evenly"),
+        ("alphas=[1,5,9]", "3 levels cannot be shared evenly"),
         ("band=[15,1]", "lower frequency"),
         ("alphas=[1,", "not valid YAML"),
         ("backbone=L16", "did you mean 'L/16'"),
@@ -42,7 +44,7 @@ def test_a_bad_setting_is_refused_with_its_cause(assignment, message):
 
 
 def test_a_bare_setting_goes_to_the_named_method_or_to_all():
-    assert set(parse_assignments(["epochs=3"])) == {"dual_branch", "madfn"}
+    assert set(parse_assignments(["epochs=3"])) == {"dual_branch", "directed", "madfn"}
     assert parse_assignments(["epochs=3"], "madfn") == {"madfn": {"epochs": "3"}}
     with pytest.raises(UserError, match="unknown setting 'cbam'"):
         parse_assignments(["cbam=no"], "madfn")
@@ -73,7 +75,7 @@ def passed_by_papermill(values):
     return {
         **values,
         "In": [
-            "# Parameters: ours",
+            "params = None\nalpha_steps = [3, 4]",
             "# Parameters\n" + "".join(f"{key} = {value!r}\n" for key, value in values.items()),
         ],
     }
@@ -95,3 +97,21 @@ def test_a_notebook_as_opened_runs_the_demo_and_takes_edits():
 def test_a_name_that_papermill_only_warns_of_is_refused():
     with pytest.raises(UserError, match="did you mean 'seeds'"):
         notebook_params(passed_by_papermill({"seesd": 3}))
+
+
+def test_seeds_alone_leave_a_demo_run_a_demo_run():
+    assert notebook_params(passed_by_papermill({"seeds": 2})) == load_params("demo").but(seeds=2)
+
+
+def test_a_notebooks_own_parameter_takes_the_kind_of_its_default(tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("params: smoke\nalpha_steps: [1, 2.5]\n")
+    for passed in ({"alpha_steps": "[1, 2.5]"}, {"params": str(file)}):
+        notebook_params(names := passed_by_papermill(passed))
+        assert names["alpha_steps"] == [1, 2.5]
+
+
+def test_one_cropped_dataset_needs_no_brackets_and_other_encodings_are_named(tmp_path):
+    assert load_params("quick", parse_assignments(["cropped=samm"])).reading.cropped == ("samm",)
+    (file := tmp_path / "mine.yaml").write_text("name: 实验", encoding="gbk")
+    with pytest.raises(UserError, match="not UTF-8"):
+        load_params(file)

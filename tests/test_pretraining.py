@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,19 +10,22 @@ import pytest
 import trees
 from trees import CASME2_HEADER, CASME2_ROWS
 
-from mer_core import Study, UserError, evaluate, open_dataset
-from mer_core.evaluation import jobs, store
-from mer_core.evaluation.execution import Execution
-from mer_core.evaluation.folds import leave_one_out
-from mer_core.evaluation.runner import Run
+from mer_core import Study, UserError, evaluate, loso, open_dataset, split_runs
 from mer_core.params import load_params
-from mer_core.reporting.reconstructions import fill_in, reconstruction_pictures
+from mer_core.run import estimates, jobs, tasks
+from mer_core.run.backlog import unfinished, with_parents
+from mer_core.run.execution import Execution
+from mer_core.run.scheduler import run
 
 TINY = load_params("smoke").madfn
 
 
 def study_of(*data, **values):
     return Study(load_params("smoke", {"data": data}, values), "madfn")
+
+
+def folds_of(method, dataset):
+    return loso.folds(method, dataset, [0], Execution())
 
 
 def with_cells(root, **cells):
@@ -40,9 +44,9 @@ def test_no_frame_label_or_unit_of_the_held_out_subject_reaches_either_fit(tmp_p
     def weights_by_fold(store_name):
         monkeypatch.setenv("MER_CACHE", str(tmp_path / store_name))
         dataset = open_dataset(root)
-        folds = leave_one_out(TINY.but(units=units), dataset, [0], Execution(), dataset.subjects)[:2]
-        Run(folds, Execution(), keep_parents=True).start()
-        return [[store.load_weights(fit.key) for fit in (fold.fit.parent, fold.fit)] for fold in folds]
+        folds = [replace(fold, keep_weights=True) for fold in folds_of(TINY.but(units=units), dataset)[:2]]
+        run(folds, Execution(keep={"pretraining": True}))
+        return [[fold.parent.weights(), fold.weights()] for fold in folds]
 
     before = weights_by_fold("before")
     with_cells(root, **{"Action Units": "9+17", "Estimated Emotion": "surprise"})
@@ -74,10 +78,8 @@ def test_annotated_units_change_nothing_when_units_are_estimated(tmp_path, monke
 
 def test_fitting_starts_from_the_pretrained_encoder(tmp_path):
     study = study_of(trees.table(tmp_path), madfn={"encoder_rate": 1e-9})
-    fold = study.fold_models(study.params.madfn)[0]
-    parent, child = (
-        store.load_weights(fit.key)["encoder.vit.pos_embed"] for fit in (fold.fit.parent, fold.fit)
-    )
+    child = study.fold_models(study.params.madfn)[0].weights["encoder.vit.pos_embed"]
+    parent = folds_of(study.params.madfn, study.datasets[0])[0].parent.weights()["encoder.vit.pos_embed"]
     np.testing.assert_allclose(child, parent, atol=1e-7)
 
 
@@ -91,21 +93,27 @@ def test_variants_share_a_parent_which_goes_when_they_finish(tmp_path, empty_sto
         "c": TINY.but(mask="grid"),
         "d": TINY.but(mask="none"),
     }
-    plans = {name: study.plan(method, study.datasets[0], name) for name, method in variants.items()}
-    run = Run([fold for folds in plans.values() for fold in folds], Execution())
-    assert (len(run.folds), len(run.parents)) == (12, 6)
+    plans = {name: folds_of(method, study.datasets[0]) for name, method in variants.items()}
+    folds = [fold for own in plans.values() for fold in own]
+    assert (len(folds), len(with_parents(folds))) == (12, 12 + 6)
     study.evaluate(variants)
-    assert [file.stem for file in empty_store.glob("weights/*")] == [plans["b"][1].fit.key]
-    assert not Run(run.folds, Execution()).fits
+    assert [file.stem for file in empty_store.glob("weights/*")] == [plans["b"][1].weights_key]
+    assert not unfinished(folds)
 
 
 def test_a_large_model_is_kept_for_five_folds(tmp_path):
     study = study_of(
         trees.table(tmp_path, subjects=7), madfn={"backbone": "L/16", "size": 32, "imagenet": False}
     )
-    run = Run(study.plan(study.params.madfn, study.datasets[0]), Execution(workers=1))
-    assert sum(fold.keep_weights for fold in run.folds) == 5
-    assert 5 * 1.2e9 < run.disk_bytes(1) < 20e9
+    folds = folds_of(study.params.madfn, study.datasets[0])
+    folds = [replace(fold, keep_weights=study._keeps("madfn", fold)) for fold in folds]
+    assert sum(fold.keep_weights for fold in folds) == 5
+    assert 5 * 1.2e9 < estimates.peak_bytes(with_parents(folds), keep_parents=False, workers=1) < 20e9
+
+
+@pytest.mark.parametrize("seconds_to_save", [0.01, 4, 37, 300])
+def test_checkpoints_take_under_three_percent_of_the_time(seconds_to_save):
+    assert seconds_to_save / jobs.checkpoint_interval(seconds_to_save) < 0.03
 
 
 def test_a_run_that_would_fill_the_disk_is_refused(tmp_path, monkeypatch, empty_store):
@@ -120,24 +128,21 @@ def test_pretraining_resumes_from_its_last_epoch_to_the_same_weights(
     tmp_path, monkeypatch, empty_store, stop_after
 ):
     method, ticks = TINY.but(frame_epochs=2, onset_epochs=2, pretraining_batch_size=3), []
-    parent = leave_one_out(method, open_dataset(trees.table(tmp_path / "data")), [0], Execution())[
-        0
-    ].fit.parent
-    task = jobs.Task.of([parent])
+    task = tasks.Task.of([folds_of(method, open_dataset(trees.table(tmp_path / "data")))[0].parent])
 
     def tick(amount):
         ticks.append(amount)
         if len(ticks) == stop_after + 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(jobs, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(jobs, "checkpoint_interval", lambda _: 0)
     with pytest.raises(KeyboardInterrupt):
-        jobs.work(task, "cpu", tick)
+        tasks.work(task, "cpu", tick)
     ticks.clear()
-    (resumed,) = jobs.work(task, "cpu", ticks.append)
+    (resumed,) = tasks.work(task, "cpu", ticks.append)
     assert len(ticks) == max(1, 4 - stop_after) + 1
-    (unbroken,) = jobs.work(task, "cpu", ticks.append)
-    np.testing.assert_equal(resumed.weights, unbroken.weights)
+    (unbroken,) = tasks.work(task, "cpu", ticks.append)
+    np.testing.assert_equal(resumed[1], unbroken[1])
     assert not list(empty_store.glob("weights/*checkpoint*"))
 
 
@@ -146,7 +151,7 @@ def test_pretraining_once_on_other_people(tmp_path):
 
     def parents(study, title):
         (dataset,) = [dataset for dataset in study.datasets if dataset.title.startswith(title)]
-        fits = [fold.fit.parent for fold in study.plan(TINY, dataset)]
+        fits = [fold.parent for fold in folds_of(TINY, dataset)]
         return len({fit.key for fit in fits}), {
             sample.clip.dataset for fit in fits for sample in fit.training
         }
@@ -168,15 +173,24 @@ def test_pretraining_once_on_other_people(tmp_path):
 @pytest.mark.parametrize(("subjects", "shown"), [(4, False), (10, True)])
 def test_a_decoder_taught_by_few_real_people_paints_nothing_for_a_report(tmp_path, subjects, shown):
     study = study_of(trees.table(tmp_path, subjects=subjects), show_subjects="clips/01")
-    ((_, held_out, (fit,)),) = splits = study.pretrain_apart([TINY.reconstruction])
-    assert not {clip.person for clip in held_out} & {sample.clip.person for sample in fit.training}
-    portraits = study.portray(reconstruction_pictures(fill_in(splits)))["clips"]
-    assert {portrait.images is not None for portrait in portraits} == {shown}
+    (pretrained,) = study.pretrain([TINY.reconstruction])
+    assert not {clip.person for clip in pretrained.held_out} & {clip.person for clip in pretrained.trained_on}
+    assert pretrained.may_be_shown == shown
+
+
+def test_the_shown_decoder_never_learns_from_a_barred_subject_of_the_other_data(tmp_path):
+    own = trees.table(tmp_path / "own")
+    study = study_of(trees.smic(tmp_path / "smic"), pretrain_on=str(own), barred_subjects="clips/02")
+    (pretrained,) = study.pretrain([TINY.reconstruction])
+    assert {clip.person for clip in pretrained.trained_on} == {"clips/01", "clips/03"}
 
 
 def test_a_notebooks_oracle_is_named_and_joined_by_its_control(tmp_path):
     results = study_of(trees.casme2(tmp_path / "a"), trees.smic(tmp_path / "b")).evaluate(
         {"fused": TINY.but(units="annotated")}
     )
-    assert set(results["variant"]) == {"fused (oracle)", "au-only (oracle)"}
+    assert list(split_runs(results)["CASME II (incomplete protocol)"]) == [
+        "fused (oracle)",
+        "au-only (oracle)",
+    ]
     assert set(results["dataset"]) == {"casme2"}

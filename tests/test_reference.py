@@ -4,27 +4,40 @@ import json
 import runpy
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.special import expit
+import trees
 
-from mer_core import AuOnly, DualBranch, UserError, accumulation_images, evaluate, open_dataset, scores, spot
+from mer_core import (
+    AuOnly,
+    DualBranch,
+    UserError,
+    accumulation_images,
+    evaluate,
+    load_params,
+    open_dataset,
+    scores,
+    spot,
+)
 from mer_core.data.catalogue import CATALOGUE
 from mer_core.data.demo.face import EXTENT, Face
 from mer_core.data.demo.recording import film_recording, scatter_movements, write_video
-from mer_core.data.licensed import read_coding_sheet
+from mer_core.data.described import read_coding_sheet
 from mer_core.data.names import loose, subject_key
-from mer_core.evaluation.metrics import score_counts
-from mer_core.evaluation.statistics import intervals, paired_test
-from mer_core.inference.spotting_scores import spotting_scores
-from mer_core.motion.apex import FLOW_SIZE, estimate_apex
-from mer_core.motion.crop import face_windows
-from mer_core.motion.face import resample
+from mer_core.face.apex import FLOW_SIZE, estimate_apex
+from mer_core.face.crop import face_windows
+from mer_core.face.detection import resample
+from mer_core.fast.layers import sped_up
+from mer_core.video.spotting_scores import spotting_scores
+from mer_core.video.truth import read_truth
 
+pytestmark = pytest.mark.slow
 SHEETS = ("CASME2-coding-20140508.xlsx", "CASME2-coding-20190701.xlsx")
 
 
@@ -63,7 +76,7 @@ def test_the_loss_follows_the_textbook_for_ten_steps(textbook, standins):
     inputs = torch.tensor(np.stack([method.inputs(clip) for clip in clips]))
     targets = torch.tensor(np.unique([clip.label for clip in clips], return_inverse=True)[1])
     torch.manual_seed(0)
-    plain, ours = textbook["Network"](), method.network()
+    plain, ours = textbook["Network"](), sped_up(method.network())
     ours.load_state_dict(dict(zip(ours.state_dict(), plain.state_dict().values(), strict=True)))
     for module in plain.modules():
         if isinstance(module, torch.nn.Dropout | torch.nn.Dropout2d):
@@ -141,41 +154,76 @@ def test_flow_svm_on_real_flow(shared):
     assert found == pytest.approx({"accuracy": 0.7760, "uar": 0.7632, "uf1": 0.7555}, abs=5e-5)
 
 
-@pytest.mark.parametrize("name", ["casme2", "smic", "samm", None])
-def test_intervals_cover_and_true_nulls_stand_at_the_real_sizes(organisers, name):
-    """Subjects differ in how well they are recognised, and in which of two equal methods suits them."""
-    clips = pd.DataFrame([row for row in organisers if name in (None, row[0])])
-    sizes, rng = pd.crosstab([clips[0], clips[1]], clips[3]).to_numpy(), np.random.default_rng(0)
+def benchmark(name):
+    return runpy.run_path(str(Path(__file__).parents[1] / f"benchmarks/{name}.py"))
 
-    def run(ease):
-        right = expit(ease + rng.normal(0, 0.3, ease.shape) + [1.4, 0.8, 0.8])[..., None]
-        return rng.multinomial(sizes, np.where(np.eye(3), right, (1 - right) / 2))[..., None, :, :].astype(
-            float
-        )
 
-    truth = score_counts(run(rng.normal(0, 0.6, (4000, len(sizes), 1))).sum(axis=(0, 1, 2)))
-    covered, rejected = [], []
-    for ease in rng.normal(0, 0.6, (1000, len(sizes), 1)):
-        low, high = intervals(first := run(ease)).T
-        covered.append((low <= truth) & (truth <= high))
-        rejected.append(paired_test(first, run(ease)).p < 0.05)
-    assert np.all((np.mean(covered, axis=0) >= 0.93) & (np.mean(covered, axis=0) <= 0.97))
-    assert np.mean(rejected) <= 0.065
+@pytest.mark.parametrize("signal", [0, 2])
+def test_intervals_cover_and_true_nulls_stand_with_an_svm_refitted_in_every_fold(organisers, signal):
+    """The benchmark does the same for every dataset, and for the composite."""
+    clips, calibration = (
+        pd.DataFrame(organisers, columns=["dataset", "subject", "clip", "label"]),
+        benchmark("calibration"),
+    )
+    found = calibration["summary"](
+        calibration["simulate"](clips.query("dataset == 'smic'"), [signal] * 2, 1000)
+    )
+    assert min(value for name, value in found.items() if name.startswith("covers")) >= 93.5
+    assert found["false rejections"] <= 6.5
 
 
 def test_the_other_real_sheets(shared):
     sheets = shared / "data/sheets"
-    casme3 = read_coding_sheet(next(sheets.glob("cas(me)3*.xlsx")))
-    assert (casme3.dataset, len(casme3.rows), len({row["subject"] for row in casme3.rows.values()})) == (
-        "casme3",
-        860,
-        94,
-    )
-    assert CATALOGUE["casme3"].barred == set(
-        map(int, (sheets / "casme3_barred_subjects.txt").read_text().split())
-    )
+    rows = read_coding_sheet(next(sheets.glob("cas(me)3*.xlsx")), CATALOGUE["casme3"]).rows
+    assert (len(rows), len({row["subject"] for row in rows.values()})) == (860, 94)
+    assert set(CATALOGUE["casme3"].barred) == set((sheets / "casme3_barred_subjects.txt").read_text().split())
     with pytest.raises(UserError):
-        read_coding_sheet(sheets / "CASME2-ObjectiveClasses.xlsx")
+        read_coding_sheet(sheets / "CASME2-ObjectiveClasses.xlsx", CATALOGUE["casme2"])
+
+
+def test_the_real_sheet_of_part_c_gives_its_165_clips(shared, tmp_path):
+    sheet = shared / "data/sheets/casme3_part_C_ME.xlsx"
+    for row in pd.read_excel(sheet).itertuples():
+        frames = trees.blotches(row.Index, int(row.offset - row.onset) + 1, (16, 16))
+        trees.write_frames(tmp_path / f"part_C/{row.sub:02}/a/color", frames, int(row.onset), "{}.png")
+    dataset = open_dataset(tmp_path, sheets=[sheet], cropped=True)
+    assert (len(dataset), dataset.incomplete) == (165, False)
+
+
+def test_the_real_spotting_sheet_and_a_published_tools_intervals(shared):
+    truth = read_truth(shared / "data/sheets/casme_sq_code_final.xlsx")
+    assert Counter(each.kind for own in truth.intervals.values() for each in own) == {
+        "macro": 300,
+        "micro": 57,
+    }
+    log = pd.read_csv(shared / "data/sheets/he2024_casme_sq_spotting_log.csv", header=None)
+    videos = [Path(name) for name in log[0].unique()]
+    assert truth.intervals.keys() <= set(map(truth.name_of, videos))
+    spotted = [
+        rows[[3, 4]].dropna().drop_duplicates().to_numpy(int).tolist()
+        for _, rows in log.groupby(0, sort=False)
+    ]
+    found = spotting_scores(zip(truth.of_videos(videos), spotted, strict=True))
+    assert (found["hits"], round(found["f1"], 3)) == (190, 0.366)
+
+
+def test_the_signal_survives_real_motion_on_a_moving_head(shared, tmp_path):
+    subprocess.run([sys.executable, shared / "tools/replay.py", "casme2", tmp_path / "replay"], check=True)
+    methods = ["flow-svm", AuOnly(units="estimated"), load_params("quick").directed]
+    assert scores(evaluate(methods, open_dataset(tmp_path / "replay")))["uf1"].min() >= 0.8
+
+
+@pytest.mark.parametrize("condition", ["tripod", "drift"])
+def test_spotting_on_a_real_face(shared, tmp_path, condition):
+    flows, video = np.load(shared / "data/flow/megc2019.npz")["x"], shared / "data/calm/face.mp4"
+    true = benchmark("spotting")["make"](video, flows, condition, True, 50, tmp_path / "minute.mp4")
+    spotted = [(each.onset, each.offset) for each in spot(tmp_path / "minute.mp4").events]
+    assert spotting_scores([(true, spotted)])["f1"] >= 0.8
+
+
+@pytest.mark.parametrize("name", ["face.mp4", "face2.mp4"])
+def test_a_calm_real_face_has_no_events(shared, name):
+    assert not spot(shared / "data/calm" / name).events
 
 
 def test_estimated_apexes(standins):
@@ -214,7 +262,7 @@ def test_a_model_of_eight_actors_predicts_the_other_twos_files_as_evaluation_doe
     tested = clips["subject"].isin(sorted(set(clips["subject"]))[-2:])
     clips[~tested].to_csv(tmp_path / "eight.csv", index=False)
     clips[tested].to_csv(tmp_path / "two.csv", index=False)
-    method = ("--method", "dual-branch", "--params", "quick")
+    method = ("--method", "directed", "--params", "quick")
     mer("train", tmp_path / "eight.csv", *method, "--out", tmp_path / "model")
     printed = json.loads(mer("predict", tmp_path / "model", *clips["path"][tested], "--json").stdout)
     mer(
@@ -222,12 +270,14 @@ def test_a_model_of_eight_actors_predicts_the_other_twos_files_as_evaluation_doe
         tmp_path / "eight.csv",
         tmp_path / "two.csv",
         *method,
+        "--subjects",
+        "different",
         "--hold-out",
         "dataset",
         "--out",
         tmp_path / "run",
     )
-    evaluated = pd.read_csv(tmp_path / "run/predictions.csv").query("dataset == 'two'").filter(like="p_")
+    evaluated = pd.read_csv(tmp_path / "run/predictions.csv").query("dataset == 'two'").filter(regex="^p_")
     predicted = [
         list(video["probabilities"].values())
         for video in sorted(printed["videos"], key=lambda each: each["video"])

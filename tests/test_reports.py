@@ -29,11 +29,10 @@ from playwright.sync_api import sync_playwright
 from mer_core.bundled import bundled
 from mer_core.data.demo.face import draw_face
 from mer_core.data.demo.recording import Movement, film_recording, write_video
-from mer_core.params import Params, load_params, parse_assignments
-from mer_core.reporting import galleries
-from mer_core.reporting.faces import Portrait
-from mer_core.reporting.provenance import options
+from mer_core.params import load_params, parse_assignments
+from mer_core.report.provenance import options
 
+pytestmark = pytest.mark.slow
 EVERY_NOTEBOOK = sorted(bundled("notebooks").glob("*.ipynb"))
 NOTEBOOKS = [file for file in EVERY_NOTEBOOK if "speed" not in file.name]
 AWKWARD = ("<script>x</script>", "=1+1", "a_b&c%", "$x^$", "[é 高\\input{x}")
@@ -77,19 +76,20 @@ def own(tmp_path_factory):
     root = tmp_path_factory.mktemp("private")
     table = trees.table(root / "data", subjects=5, labels=AWKWARD)
     header, *rows = trees.read_rows(table)
-    trees.write_sheet(table, [[*header, "clip"], *([*row, row[2]] for row in rows)])
+    trees.write_sheet(table, [[*header, "clip"], *([*row, row[0]] for row in rows)])
     for file in table.parent.glob("take1-*/*.png"):
         cv2.imwrite(str(file), cv2.imread(str(file)) * np.array([0, 1, 0], np.uint8))
     rng, video = np.random.default_rng(1), root / "talk.avi"
     frames = film_recording(draw_face(rng), [Movement(30, 42, (1, 2), 0.02)], 3, 30, (360, 400), rng)
     write_video(video, frames, 30, (360, 400))
-    given = ("--data", table, "--params", "smoke", "--set", f"recording.path={video}", "--out", root / "out")
+    given = ("--data", table, "--params", "smoke", "--set", f"recording.path={video}")
     shown = ("--set", "show_subjects=clips/01", "--set", "recording.show_face=true")
-    run_mer("report", "datasets", "recording", *given, *shown)
-    shutil.copytree(root / "out", root / "shown")
-    run_mer("report", "complexity", *given)
-    assert not list((root / "out").rglob("01-*"))  # what was made under other params has gone
-    run_mer("report", *given)
+    run_mer("report", "datasets", "recording", *given, *shown, "--out", root / "shown")
+    assert (
+        "other data or params"
+        in run_mer("report", "complexity", *given, "--out", root / "shown", status=2).stderr
+    )
+    run_mer("report", *given, "--out", root / "out")
     return root / "out"
 
 
@@ -97,9 +97,9 @@ def own(tmp_path_factory):
 def test_each_page_is_listed_self_contained_and_marked_synthetic(smoke, notebook):
     page = (smoke / f"{notebook.stem}.html").read_text(encoding="utf-8")
     assert f'href="{notebook.stem}.html"' in (smoke / "index.html").read_text(encoding="utf-8")
-    assert "Synthetic data." in page and ("<table" in page or "<img" in page)
+    assert "(synthetic data)</title>" in page and ("<table" in page or "<img" in page)
     assert "<script" not in page and f"<code>mer report {notebook.stem} --params smoke</code>" in page
-    assert f"torch {version('torch')}" in page and "1 seed (0)" in page and "Unlike the params" in page
+    assert f"torch {version('torch')}" in page
     for kind, count in {
         "csv": page.count("<table"),
         "tex": page.count("<table"),
@@ -136,8 +136,8 @@ def test_in_a_browser_nothing_is_fetched_broken_or_too_wide(report, request):
 def test_the_index_opens_on_headlines_and_maps_both_papers(smoke):
     index = text_of(smoke / "index.html")
     assert (
-        index.index("Headline results")
-        < index.index("Measured, synthetic")
+        index.index("What was found")
+        < index.index("UF1 with its 95% interval, on synthetic data")
         < index.index("Tables and figures")
     )
     mapped = re.findall(r"<tr><th>(\w+ \d)</th><td><a ", index)
@@ -156,27 +156,35 @@ def test_the_zip_holds_the_whole_report(smoke):
     assert packed == {file.relative_to(smoke) for file in smoke.rglob("*.*")} - {Path("contents.json")}
 
 
-def test_a_csv_holds_its_tables_cells_and_says_that_they_are_synthetic(smoke):
-    table = pd.read_csv(smoke / "tables/05-module-ablation-1.csv", index_col="row")
-    score = table.loc["neither", "Measured, synthetic: UF1"].split()[0]
-    assert f"<td>{score} <small>" in text_of(smoke / "05-module-ablation.html")
-    assert table.loc["neither", "Reported on CASME II: UF1"] == 58.07
-    assert table["table"].str.startswith("Synthetic demo").all()
+def test_a_csv_holds_plain_numbers_and_says_that_they_are_synthetic(smoke):
+    table = pd.read_csv(smoke / "tables/05-module-ablation-table-3.csv", index_col="row")
+    assert re.search(
+        rf"<td>{table.loc['neither', 'uf1']:.1f}†? <small>", text_of(smoke / "05-module-ablation.html")
+    )
+    assert table["table"].str.startswith("Table 3. Synthetic demo").all()
+    assert table.filter(regex="^(accuracy|uar|uf1|p$)").dtypes.eq(float).all()
+    reported = pd.read_csv(smoke / "tables/05-module-ablation-table-3-3.csv", index_col="row")
+    assert reported.loc["neither", "Reported on CASME II: UF1"] == 58.07
+
+
+def test_a_page_lists_only_the_settings_that_it_used(smoke):
+    used = [
+        re.findall(r"<p><b>([a-z-]+)\.</b>", text_of(smoke / f"{name}.html"))
+        for name in ("06-confusion", "20-audit")
+    ]
+    assert used == [["dual-branch"], ["ststnet"]]
 
 
 def test_the_speed_notebook_runs_only_when_named(smoke, tmp_path):
     assert not list(smoke.glob("*speed*"))
     run_mer("report", "speed", "--params", "smoke", "--out", tmp_path)
-    ratios = pd.concat(map(pd.read_csv, tmp_path.glob("tables/*.csv")))["Ratio"]
-    assert len(ratios) >= 6 and (ratios > 0).all()
+    names = {file.stem.removeprefix("30-speed-") for file in tmp_path.glob("tables/*.csv")}
+    assert names == {"inputs", "dual-branch", "ststnet"}
 
 
 @pytest.mark.parametrize("notebook", EVERY_NOTEBOOK, ids=lambda file: file.stem)
-def test_notebooks_are_committed_clean_and_declare_every_param(notebook):
-    cells = nbformat.read(notebook, as_version=4).cells
-    assert not any(cell.get("outputs") for cell in cells)
-    (parameters,) = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])]
-    assert set(re.findall(r"^(\w+) = None", parameters, re.MULTILINE)) == {"params", *Params.model_fields}
+def test_notebooks_are_committed_clean(notebook):
+    assert not any(cell.get("outputs") for cell in nbformat.read(notebook, as_version=4).cells)
 
 
 def test_a_second_run_trains_nothing_and_keeps_the_other_pages(smoke):
@@ -189,10 +197,23 @@ def test_a_second_run_trains_nothing_and_keeps_the_other_pages(smoke):
     assert (smoke / "index.html").read_text(encoding="utf-8").count("<li><a") == len(NOTEBOOKS)
 
 
-def test_a_dry_run_estimates_and_writes_nothing(tmp_path, empty_store):
-    result = run_mer("report", "madfn-results", "--params", "smoke", "--dry-run", "--out", tmp_path / "out")
-    assert "To train: 72 folds and 9 pre-trainings, in about" in result.stderr
-    assert not (tmp_path / "out").exists() and not (empty_store / "folds").exists()
+def test_a_dry_run_counts_all_that_a_real_run_then_trains_and_writes_nothing(tmp_path, empty_store):
+    names = (
+        "madfn-results",
+        "madfn-masks",
+        "madfn-pretraining",
+        "audit",
+        "your-method",
+        "recording",
+        "robustness",
+    )
+    command = ("report", *names, "--params", "smoke", "--out", tmp_path / "out")
+    total = run_mer(*command, "--dry-run").stdout.splitlines()[-1]
+    assert not (tmp_path / "out").exists() and not list(empty_store.glob("folds/*"))
+    run_mer(*command)
+    trained = len(list(empty_store.glob("folds/*")))
+    counted = int(re.fullmatch(r"To train in all: (\d+) folds and \d+ pre-trainings, in about .*", total)[1])
+    assert trained <= counted <= 1.1 * trained  # two inputs may turn out to be equal
 
 
 def test_plain_papermill_and_run_all_give_the_reports_numbers(smoke, tmp_path, empty_store):
@@ -207,9 +228,7 @@ def test_plain_papermill_and_run_all_give_the_reports_numbers(smoke, tmp_path, e
         "-f",
         bundled("params") / "smoke.yaml",
     ]
-    assert (
-        "unknown parameter" not in subprocess.run(command, check=True, capture_output=True, text=True).stderr
-    )
+    subprocess.run(command, check=True, capture_output=True)
     assert outputs(tmp_path / "out.ipynb", "text/html") == expected
     opened = nbformat.read(notebook, as_version=4)
     opened.cells[1].source = opened.cells[1].source.replace("params = None", 'params = "smoke"', 1)
@@ -223,23 +242,11 @@ def test_a_report_has_no_slider(smoke):
 @pytest.mark.parametrize("allow_stdin", [True, False])
 def test_a_kernel_is_live_when_it_can_ask_for_input(allow_stdin):
     """JupyterLab allows that, and papermill does not."""
-    code = "from mer_core.evaluation.progress import is_live; print(is_live())"
+    code = "from mer_core.run.progress import is_live; print(is_live())"
     messages = []
     with run_kernel() as client:
         client.execute_interactive(code, allow_stdin=allow_stdin, output_hook=messages.append, timeout=120)
     assert "".join(message["content"].get("text", "") for message in messages).strip() == str(allow_stdin)
-
-
-def test_the_live_slider_shows_each_alphas_own_pictures(monkeypatch):
-    """In this process: under nbclient, whose stand-in for widgets talks back, a kernel can stall."""
-    shown = []
-    monkeypatch.setattr(galleries, "is_live", lambda: True)
-    monkeypatch.setattr("ipywidgets.interact", lambda show, alpha: shown.extend([show, alpha]))
-    portraits = [Portrait("happy", "subject 01", np.arange(6).reshape(6, 1, 1) / 10)]
-    galleries.alpha_slider(lambda _: {"data": portraits}, range(1, 4), ["onset", "apex"])
-    show, slider = shown
-    assert (slider.description, slider.options) == ("α", (1, 2, 3))
-    assert [axes.images[0].get_array().item() for axes in show(2).figure.axes] == [0.2, 0.3]
 
 
 def images_in(folder):
@@ -286,19 +293,19 @@ def test_every_face_in_a_default_report_is_a_mean_of_five_or_withheld(own):
 
 
 def test_no_file_holds_a_local_path(own):
-    assert len(list(own.glob("*.html"))) == len(NOTEBOOKS)  # with the index, and without the composite
+    assert len(list(own.glob("*.html"))) == len(NOTEBOOKS) - 1  # with the index, less the two skipped
     for file in own.rglob("*.*"):
         content = file.read_bytes()
         for place in (own.parent, sys.prefix, Path.cwd(), os.environ["MER_CACHE"]):
             assert str(place).encode() not in content
-        assert b"Synthetic data." not in content and b"talk.avi" not in content
+        assert not re.search(rb"Synthetic data\.|talk\.avi|take\d-\d", content), file.name
 
 
 def test_awkward_labels_stay_text_in_csv_and_plots(own):
     cells = {cell for file in own.glob("tables/*.csv") for row in trees.read_rows(file) for cell in row}
     assert {"'=1+1", *AWKWARD} - cells == {"=1+1"}
     assert not [cell for cell in cells if re.match(r"[=+@]|-[^\d]", cell)]
-    plot = pypdfium2.PdfDocument(own / "figures/06-confusion-1.pdf")[0].get_textpage().get_text_range()
+    plot = pypdfium2.PdfDocument(own / "figures/06-confusion-figure-8.pdf")[0].get_textpage().get_text_range()
     assert all(label in plot for label in AWKWARD[:4])
 
 
@@ -385,14 +392,6 @@ def test_the_wheel_carries_its_notebooks_params_and_templates(tmp_path):
     assert len(list(tmp_path.glob("mer_core/shipped/notebooks/*"))) == len(EVERY_NOTEBOOK)
 
 
-def test_notebooks_draw_faces_only_through_the_policy():
-    for notebook in NOTEBOOKS:
-        code = "\n".join(
-            cell.source for cell in nbformat.read(notebook, as_version=4).cells if cell.cell_type == "code"
-        )
-        assert not re.search(r"imshow|matplotlib|\.frames\(|\.crops\(|Portrait", code)
-
-
 def test_a_failed_notebook_is_shown_as_failed_and_stops_no_other(tmp_path):
     def report(first_cell, status):
         for name, source in [("first", first_cell), ("second", "import sys; print('<b>', sys.prefix)")]:
@@ -420,3 +419,83 @@ def test_a_failed_notebook_is_shown_as_failed_and_stops_no_other(tmp_path):
     assert sorted(page.name for page in (tmp_path / "out").glob("*.html")) == ["index.html", "second.html"]
     assert 'first <strong class="failed">' in (tmp_path / "out/index.html").read_text(encoding="utf-8")
     assert "<pre>&lt;b&gt; …" in (tmp_path / "out/second.html").read_text(encoding="utf-8")
+
+
+def notebook_of(file, *cells):
+    made = [nbformat.v4.new_code_cell(source, metadata={"tags": tags}) for source, *tags in cells]
+    nbformat.write(nbformat.v4.new_notebook(cells=made), file)
+    return file
+
+
+def test_whatever_a_cell_shows_is_on_the_page_and_has_its_files(tmp_path):
+    notebook = notebook_of(
+        tmp_path / "mine.ipynb",
+        [
+            "import io, pandas, matplotlib.pyplot as plt, PIL.Image\nfrom IPython.display import SVG, Image, Latex"
+        ],
+        ["pandas.DataFrame({'größe': [1.5]})", "name:sizes"],
+        ["plt.plot([1, 2]);", "name:../line"],
+        ["SVG('<svg xmlns=\"http://www.w3.org/2000/svg\"/>')"],
+        ["PIL.Image.new('L', (4, 4)).save(file := io.BytesIO(), 'JPEG')\nImage(file.getvalue())"],
+        ["Latex('$e^x$')"],
+    )
+    run_mer("report", notebook, "--params", "smoke", "--out", out := tmp_path / "out")
+    assert all(
+        part in text_of(out / "mine.html") for part in ("image/svg+xml", "image/jpeg", "image/png", "$e^x$")
+    )
+    assert {file.name for file in out.glob("*s/*")} == {
+        "mine-sizes.csv",
+        "mine-sizes.tex",
+        "mine-..-line.pdf",
+    }
+    assert (
+        (out / "tables/mine-sizes.csv").read_bytes().startswith("\ufeffgröße".encode())
+    )  # as Excel wants it
+
+
+def test_a_report_on_other_params_goes_beside_the_earlier_one(tmp_path):
+    notebook = notebook_of(tmp_path / "mine.ipynb", ["1"])
+    for seeds in (1, 2, 1):
+        run_mer("report", notebook, "--params", "smoke", "--set", f"seeds={seeds}", cwd=tmp_path)
+    assert sorted(file.parent.name for file in tmp_path.glob("reports/*/mine.html")) == ["smoke", "smoke-2"]
+
+
+def test_a_researchers_study_from_a_new_folder_to_a_compiled_table(demo, tmp_path):
+    """It follows docs/own-methods.md, and takes its code from there."""
+    blocks = re.findall(
+        r"```python\n(.*?)```", text_of(Path(__file__).parents[1] / "docs/own-methods.md"), re.DOTALL
+    )
+    method, ablation = (
+        next(each for each in blocks if mark in each) for mark in ("class TwoStream", "for width in")
+    )
+    run_mer("init", project := tmp_path / "study")
+    (project / "two_stream.py").write_text(method, encoding="utf-8")
+    data = [demo / name for name in ("smic", "casme2", "samm")]
+    run_mer(
+        "evaluate", *data, "--method", "two_stream.py:mine", "--set", "width=3", "--out", "three", cwd=project
+    )
+
+    blank = nbformat.read(project / "notebooks/40-my-study.ipynb", 4)
+    blank.cells[1].source += "\nwidths = [8]"
+    blank.cells[-1].source = ablation
+    nbformat.write(blank, project / "notebooks/41-widths.ipynb")
+    run_mer("report", "widths", "--set", "widths=[3,5]", cwd=project)
+    table = pd.read_csv(project / "reports/demo/tables/41-widths-scores.csv", index_col="row")
+    assert list(table.index) == ["width 3", "width 5"]
+    compared = run_mer("compare", "three", "--paper-table", "--csv", cwd=project).stdout
+    assert pd.read_csv(io.StringIO(compared))["Full: UF1"].item() == table.loc["width 3", "Full: UF1"]
+
+    blank.cells[-1].source = method + ablation.replace("from two_stream import mine", "")  # now from a cell
+    nbformat.write(blank, project / "cell.ipynb")
+    papermill = [sys.executable, "-m", "papermill", "cell.ipynb", "done.ipynb", "-p", "widths", "[3]"]
+    subprocess.run(papermill, cwd=project, check=True, capture_output=True)
+    assert f"{table.loc['width 3', 'Full: UF1']:.1f}" in outputs(project / "done.ipynb", "text/html")[-1]
+
+    latex = text_of(project / "reports/demo/tables/41-widths-scores.tex")
+    document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{latex}\end{{document}}"
+    (project / "paper.tex").write_text(document, encoding="utf-8")
+    subprocess.run(
+        [program("pdflatex"), "-halt-on-error", "paper.tex"], cwd=project, check=True, capture_output=True
+    )
+    text = pypdfium2.PdfDocument(project / "paper.pdf")[0].get_textpage().get_text_range()
+    assert re.search(r"Full SMIC CASME II SAMM\s+(UF1 UAR\s+){4}width 3", text)

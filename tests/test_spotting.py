@@ -1,19 +1,22 @@
-"""Spotting on drawn faces, and its scoring. `test_reference.py` does the same on real portraits."""
+"""Spotting on drawn faces, and its scoring. `test_reference.py` does the same on real faces."""
 
 import json
 import tracemalloc
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 import trees
 
 from mer_core import UserError, spot
 from mer_core.data.demo.face import draw_face
 from mer_core.data.demo.recording import Movement, film_recording, write_recording, write_video
-from mer_core.inference.spotting_scores import read_truth, spotting_scores
-from mer_core.motion.pulses import find_pulses
-from mer_core.motion.tracking import POINTS, REGIONS, Reading
+from mer_core.video.pulses import find_pulses
+from mer_core.video.spotting_scores import spotting_scores
+from mer_core.video.tracking import POINTS, Reading
+from mer_core.video.truth import read_truth
 
 SIZE = (360, 400)
 
@@ -25,26 +28,33 @@ def film(seed, movements, seconds, fps=30):
 
 def readings(frames, pulses=()):
     """A still face in which the mouth's corner rises and falls over each (onset, offset)."""
-    rng, corner = np.random.default_rng(0), np.flatnonzero(REGIONS == "mouth")[2]
+    rng, corner = np.random.default_rng(0), np.exp(-(abs(POINTS - (0.44 + 1.12j)) ** 2) / 0.08)
     for at in range(frames):
         skin = rng.normal(0, 2e-4, 2 * len(POINTS)).view(complex)
-        skin[corner] += sum(0.01j * np.sin(np.pi * (at - a) / (b - a)) ** 2 for a, b in pulses if a < at < b)
-        yield Reading(skin, 0 * POINTS)
+        skin += (
+            corner
+            * sum(0.01j * np.sin(np.pi * (at - a) / (b - a)) ** 2 for a, b in pulses if a < at < b)
+            * 1.5
+        )
+        yield Reading(skin, 0 * POINTS, np.zeros((10, 69), np.uint8))
 
 
 @pytest.mark.parametrize("fps", [25, 200])
-def test_a_pulse_gets_its_own_frames_and_a_slow_one_is_left(fps):
+def test_a_pulse_gets_its_own_frames_and_a_slow_one_is_macro(fps):
     spans = [(2 * fps, round(2.4 * fps)), (5 * fps, 7 * fps)]
-    (pulse,) = [pulse for stretch in find_pulses(readings(9 * fps, spans), fps) for pulse in stretch.pulses]
+    pulse, slow = [
+        pulse for stretch in find_pulses(readings(9 * fps, spans), fps) for pulse in stretch.pulses
+    ]
     assert (pulse.onset, pulse.offset) == pytest.approx(spans[0], abs=0.03 * fps + 1)
-    assert pulse.region == "mouth"
+    assert (slow.onset, slow.offset) == pytest.approx(spans[1], abs=0.15 * fps)
+    assert (pulse.region, pulse.is_brief, slow.is_brief) == ("mouth", True, False)
 
 
 def test_pulses_at_the_seams_between_blocks_are_found_once():
     spans = [(onset, onset + 10) for onset in (595, 655, 1194, 1260, 1796)]
     stretches = list(find_pulses(readings(1900, spans), 30))
     assert [pulse.apex for stretch in stretches for pulse in stretch.pulses] == [a + 5 for a, _ in spans]
-    assert sum(len(stretch.unrest) for stretch in stretches) == 1900
+    assert sum(len(stretch.scores) for stretch in stretches) == 1900
 
 
 def test_memory_does_not_grow_with_length():
@@ -119,7 +129,7 @@ def test_a_table_of_true_intervals_as_people_save_it(tmp_path):
     table.write_text(
         "Coded\n\nVideo;Onset Frame;Offset Frame\nb\\TAKE.mp4;5;9\na/take;1,0;4\ncalm;;\nelse;1;2\n"
     )
-    assert read_truth(table, videos) == [[(1, 4)], [(5, 9)], []]
+    assert read_truth(table).of_videos(videos) == [[(1, 4, "micro")], [(5, 9, "micro")], []]
 
 
 @pytest.mark.parametrize(
@@ -134,4 +144,60 @@ def test_a_table_of_true_intervals_as_people_save_it(tmp_path):
 def test_a_doubtful_table_is_refused(tmp_path, row, message):
     (table := tmp_path / "truth.csv").write_text(f"video,onset,offset\nb/take,,\n{row}\n")
     with pytest.raises(UserError, match=message):
-        read_truth(table, [Path("a/take.mp4"), Path("b/take.mp4")])
+        read_truth(table).of_videos([Path("a/take.mp4"), Path("b/take.mp4")])
+
+
+def test_events_are_written_for_spreadsheets_and_for_elan(mer, tmp_path):
+    frames = film(1, [Movement(30, 42, (1, 2), 0.012), Movement(90, 150, (12,), 0.03)], 7)
+    write_video(video := tmp_path / "=a<b.avi", frames, 30, SIZE)
+    options = ("--csv", tmp_path / "events.csv", "--eaf", tmp_path / "events.eaf")
+    model = Path(__file__).parent / "samples/models/ststnet.mer"
+    for _ in range(2):  # its own files may be replaced
+        (printed,) = json.loads(mer("spot", video, *options, "--model", model, "--json").stdout)["videos"]
+    assert [len(printed[kind]) for kind in ("intervals", "macro")] == [1, 1]
+    rows = pd.read_csv(tmp_path / "events.csv")
+    assert rows[["kind", "region"]].to_numpy().tolist() == [["micro", "brows"], ["macro", "mouth"]]
+    np.testing.assert_allclose(rows[["onset", "offset"]], [(30, 42), (90, 150)], atol=6)
+    assert rows["predicted"].notna().all() and rows["synthetic_model"].all()
+    document = ElementTree.parse(tmp_path / "events.eaf")
+    milliseconds = [int(slot.get("TIME_VALUE")) for slot in document.iter("TIME_SLOT")]
+    np.testing.assert_allclose(
+        milliseconds, (rows[["onset", "offset"]].to_numpy().ravel() - 1) / 0.03, atol=1
+    )
+    assert [len(tier) for tier in document.iter("TIER")] == [1, 1]
+
+
+def test_a_box_or_a_cropped_face_needs_no_detector_and_two_faces_get_a_hint(tmp_path):
+    moving, calm = np.array(film(1, [Movement(30, 42, (1, 2), 0.015)], 2.5)), np.array(film(2, [], 2.5))
+    write_video(tmp_path / "two.avi", np.concatenate([calm, moving], axis=2), 30, (720, 400))
+    assert "It shows 2 faces" in spot(tmp_path / "two.avi").hints[0]
+    assert [each.region for each in spot(tmp_path / "two.avi", box=(457, 108, 166, 204)).intervals] == [
+        "brows"
+    ]
+    (hint,) = spot(tmp_path / "two.avi", box="97,108,166,204").hints
+    assert hint.startswith("Nothing but the head")
+    write_video(tmp_path / "crop.avi", moving[:, 108:312, 97:263].copy(), 30, (166, 204))
+    assert [each.region for each in spot(tmp_path / "crop.avi", cropped=True).intervals] == ["brows"]
+
+
+def test_slow_motion_gets_a_hint_and_its_true_rate_finds_the_movement(tmp_path):
+    write_video(
+        video := tmp_path / "slow.avi", film(1, [Movement(100, 148, (1, 2), 0.015)], 2.2, 120), 30, SIZE
+    )
+    assert "slow motion" in spot(video).hints[0]
+    assert [each.kind for each in spot(video, fps=120).events] == ["micro"]
+
+
+def test_samm_lvs_sheet_finds_its_videos_and_scores_both_kinds(mer, tmp_path):
+    frames = film(1, [Movement(200, 280, (1, 2), 0.015)], 2.2, 200)
+    trees.write_frames(tmp_path / "SAMM_longvideos/006_1", frames, 1, "006_1_{:04}.bmp")
+    rows = [
+        *[["A note"]] * 9,
+        ["Subject", "Filename", "Inducement Code", "Onset", "Apex", "Offset", "Duration", "Type"],
+        ["006", "006_1_1", 1, 1.4, 20, 90, 90, "Macro"],
+        ["006", "006_1_2", 1, 200, 236, 280, 81, "Micro - 1/2"],
+        ["007", "007_3_1", 3, 5, 6, 70, 66, "Micro - 1/2"],
+    ]
+    text = mer("spot", tmp_path, "--truth", trees.write_sheet(tmp_path / "codes.xlsx", rows)).stdout
+    assert "at 200 fps" in text and "micro alone: hits 1, false alarms 0, misses 0" in text
+    assert "macro alone: hits 0, false alarms 0, misses 1" in text and "1 of the sheet's 2 videos" in text

@@ -9,12 +9,12 @@ import pytest
 import torch
 import trees
 
-from mer_core import DualBranch, evaluate, open_dataset
-from mer_core.evaluation import jobs
-from mer_core.evaluation.execution import Execution
-from mer_core.evaluation.folds import leave_one_out
+from mer_core import DualBranch, evaluate, loso, open_dataset
+from mer_core.fast.layers import with_own_dropout
 from mer_core.methods.base import TrainingSet
 from mer_core.methods.baselines import OffApexnet, Ststnet
+from mer_core.run import tasks
+from mer_core.run.execution import Execution
 
 METHODS = {
     "dual-branch": (DualBranch(size=32, halve_after=1), (8, 32, 32)),
@@ -31,17 +31,28 @@ def ragged_folds(shape):
     return rng.random((12, *shape), np.float32), folds
 
 
+@pytest.fixture
+def float64():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
 @pytest.mark.parametrize("name", METHODS)
-def test_stacked_folds_equal_single_ones(name):
+def test_stacked_folds_equal_single_ones(name, float64, monkeypatch):
+    """In float64, with plain layers. A bias before a batch-norm has a gradient of pure rounding noise, which
+    in float32 is above Adam's epsilon, so Adam takes full steps on it. They differ between processors.
+    """
     method, shape = METHODS[name]
+    monkeypatch.setattr("mer_core.fast.layers.sped_up", with_own_dropout)
     method, (pool, folds) = method.but(epochs=2, batch_size=4), ragged_folds(shape)
+    pool = pool.astype(float)
     *_, stacked = method.fit_stack(pool, folds, "cpu")
     for fold, together in zip(folds, stacked, strict=True):
         *_, alone = method.fit(replace(fold, inputs=pool[fold.inputs]), "cpu")
-        np.testing.assert_allclose(together(pool), alone(pool), atol=1e-4)
+        np.testing.assert_allclose(together(pool), alone(pool), atol=1e-7)
         for key, value in alone.weights().items():
-            if key.endswith(("running_var", "num_batches_tracked")):
-                np.testing.assert_allclose(together.weights()[key], value, atol=1e-4)
+            np.testing.assert_allclose(together.weights()[key], value, atol=1e-7, err_msg=key)
 
 
 def test_a_fold_is_untouched_by_the_clips_that_only_its_stack_mates_train_on():
@@ -77,12 +88,12 @@ def test_a_stack_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return fit_stack(method, pool, trainings, device)
 
-    folds = leave_one_out(Ststnet(epochs=1), open_dataset(trees.table(tmp_path)), [0, 1], Execution())
-    task = jobs.Task.of(folds, stacked=True)
-    whole = jobs.work(task, "cpu", bool)
+    folds = loso.folds(Ststnet(epochs=1), open_dataset(trees.table(tmp_path)), [0, 1], Execution())
+    task = tasks.Task.of(folds)
+    whole = tasks.work(task, "cpu", bool)
     monkeypatch.setattr(Ststnet, "fit_stack", with_room_for_two)
-    parts = jobs.work(task, "cpu", bool)
-    assert [outcome.record["stack"] for outcome in parts] == [1, 2, 2, 1, 2, 2]
+    parts = tasks.work(task, "cpu", bool)
+    assert [record["stack"] for record, _ in parts] == [1, 2, 2, 1, 2, 2]
     np.testing.assert_allclose(
-        *([each.record["probabilities"] for each in run] for run in (parts, whole)), atol=1e-4
+        *([record["probabilities"] for record, _ in run] for run in (parts, whole)), atol=1e-4
     )

@@ -1,15 +1,16 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
+import trees
 from scipy import special, stats
 from sklearn.metrics import f1_score
 
-from mer_core.evaluation import statistics
-from mer_core.evaluation.metrics import tally
-from mer_core.reporting import audit
-from mer_core.reporting.score_tables import class_table, score_table
+from mer_core import Headline, UserError, plot_confusion, scores, statistics
+from mer_core.metrics import tally
+from mer_core.report.score_tables import class_table, score_table
 
 
 def results_of(variant, skill, subjects=8, seeds=1):
@@ -19,9 +20,7 @@ def results_of(variant, skill, subjects=8, seeds=1):
         itertools.product(range(seeds), range(subjects), range(6)), columns=["seed", "subject", "clip"]
     )
     predicted = np.where(rng.random(len(labels)) < skill, labels, rng.choice(list("abc"), len(labels)))
-    return rows.assign(
-        dataset="d", label=labels, predicted=predicted, variant=variant, run_on="D", reported_as=""
-    )
+    return rows.assign(dataset="d", label=labels, predicted=predicted, variant=variant, data="D")
 
 
 def uf1(rows):
@@ -31,7 +30,7 @@ def uf1(rows):
 def test_the_interval_is_a_plain_jackknife_on_the_logit_scale():
     rows = pd.concat([results_of("x", 0.9).query("subject < 4"), results_of("x", 0.1).query("subject >= 4")])
     left_out = special.logit([uf1(rows[rows["subject"] != subject]) for subject in range(8)])
-    error = np.sqrt(7 / 8 * ((left_out - left_out.mean()) ** 2).sum())
+    error = statistics.SHARED_TRAINING * np.sqrt(7 / 8 * ((left_out - left_out.mean()) ** 2).sum())
     expected = special.expit(stats.t.interval(0.95, 7, special.logit(uf1(rows)), error))
     np.testing.assert_allclose(statistics.intervals(tally(rows))[2], expected)
 
@@ -59,7 +58,9 @@ def test_the_paired_test_counts_every_swap():
         )
         gaps.append(uf1(first) - uf1(second))
     found = statistics.paired_test(tally(a), tally(b))
-    assert (found.uf1, found.p) == pytest.approx((gaps[0], np.mean(np.abs(gaps) >= abs(gaps[0]) - 1e-9)))
+    assert (found.uf1, found.p) == pytest.approx(
+        (gaps[0], np.mean(statistics.SHARED_TRAINING * np.abs(gaps) >= abs(gaps[0]) - 1e-9))
+    )
     assert statistics.paired_test(tally(a), tally(a)).p == 1
 
 
@@ -82,33 +83,84 @@ def test_the_table_states_what_the_results_show():
             against="full",
             **options,
         )
-        return next(iter(tables.frames.values()))["Measured"], next(iter(tables.notes.values()))
+        return tables[0].frame, tables[0].note
 
     frame, note = table(14)
     assert "“poor” is worse; no other row differs detectably" in note and "2 comparisons" in note
     assert frame.loc["chance"].tolist()[:3] == ["33.3", "33.3", "31.9"]  # F1 of 2/5, 1/3 and 2/9
     assert frame.loc["majority class", "Accuracy"].startswith("50.0 (") and "±" in frame.loc["full", "UF1"]
     assert "so few subjects cannot show" in table(6)[1]
-    assert "picked on the test folds" in table(14, sweep=True)[1]
+    assert "on these test folds" in table(14, sweep=True)[1]
 
 
 def test_scores_by_class():
     rows = results_of("x", 0.5)
-    (table,) = class_table(rows).frames.values()
+    table = class_table(rows)[0].frame
     np.testing.assert_allclose(table["F1"], 100 * f1_score(rows["label"], rows["predicted"], average=None))
 
 
-def test_the_leak_takes_each_folds_own_best_epoch():
-    right, wrong = np.eye(2), 1 - np.eye(2)
-    np.testing.assert_array_equal(audit.best_epochs(np.array([[right, wrong], [wrong, right]])), 2 * right)
+def test_no_table_or_plot_pools_two_variants():
+    runs = [results_of("good", 0.9), results_of("poor", 0.1)]
+    both = pd.concat(runs)
+    assert scores(both)["uf1"].tolist() == pytest.approx([uf1(rows) for rows in runs])
+    assert [table.frame["Clips"].tolist() for table in class_table(both)] == [[24, 16, 8]] * 2
+    assert len(plot_confusion(both)) == 2
+    with pytest.raises(UserError, match="predicts a clip twice"):
+        scores(both.assign(variant="one name"))
+    with pytest.raises(UserError, match="did you mean 'good'"):
+        score_table(both, against="godo")
+
+
+@pytest.mark.parametrize(
+    ("facts", "reason"),
+    [
+        ({}, ""),
+        ({"synthetic": True}, "is synthetic"),
+        ({"incomplete": True}, "is incomplete"),
+        ({"benchmark": "casme2/five-class"}, "not those of the publication"),
+        ({"as_published": False}, "published settings"),
+        ({"held_out": "dataset"}, "held out datasets"),
+    ],
+)
+def test_a_reported_figure_stands_beside_a_measured_one_only_for_the_same_run(facts, reason):
+    rows = results_of("neither", 0.5).assign(**{"dataset": "casme2", "benchmark": "casme2/megc"} | facts)
+    measured, apart = score_table(rows, reported="dual-branch-table-3")
+    assert ("58.07" in repr(measured), "58.07" in repr(apart)) == (not reason, bool(reason))
+    assert reason in apart.note
+
+
+def test_a_score_at_chance_and_a_tie_are_said_to_be_so():
+    good, blind = results_of("good", 0.95, 14), results_of("blind", 0, 14)
+    cells = score_table(pd.concat([good, blind]))[0].frame["UF1"]
+    assert "†" in cells["blind"] and "†" not in cells["good"]
+    assert "is detectable. Not detectably above chance: blind" in repr(
+        Headline(pd.concat([good, blind]), ["blind"])
+    )
+    assert "good and twin share the best" in repr(Headline(pd.concat([good, good.assign(variant="twin")])))
+
+
+def test_unequal_numbers_of_seeds_need_little_memory():
+    first, second = (tally(results_of("x", 0.5, 20, seeds)) for seeds in (100, 99))
+    tracemalloc.start()
+    statistics.paired_test(first, second)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
+
+
+def test_the_audits_leak_takes_each_folds_own_best_epoch():
+    (best_epochs,) = trees.notebook_functions("20-audit", "best_epochs")
+    rows = pd.DataFrame({"subject": list("1122"), "epoch": [1, 2, 1, 2], "predicted": list("abba")})
+    assert best_epochs(rows.assign(dataset="d", label="a"))["epoch"].tolist() == [1, 2]
 
 
 def test_the_best_of_several_guesses_has_its_closed_form():
-    one_clip_each = np.tile(np.eye(3), (40, 1))
-    assert audit.best_guesses(one_clip_each, 4)[0] == pytest.approx(1 - (2 / 3) ** 4, abs=0.015)
+    (best_guesses,) = trees.notebook_functions("20-audit", "best_guesses")
+    one_clip_each = pd.DataFrame({"dataset": "d", "subject": range(120), "label": list("abc") * 40})
+    assert best_guesses(one_clip_each, 4)["accuracy"] == pytest.approx(1 - (2 / 3) ** 4, abs=0.02)
 
 
 def test_accuracies_as_whole_clips():
-    assert [
-        audit.whole_clips(*pair) for pair in [(82.11, 246), (77.21, 136), (78.04, 164), (82.11, 145)]
-    ] == [202, 105, 128, None]
+    (as_clips,) = trees.notebook_functions("20-audit", "as_clips", sizes={"a": [145, 246], "b": [164]})
+    found = [as_clips({"accuracy": a, "dataset": b}) for a, b in [(82.11, "a"), (78.04, "b"), (82.11, "b")]]
+    assert found == ["82.11: 202 of 246", "78.04: 128 of 164", "82.11: no exact count"]

@@ -4,7 +4,7 @@ import pytest
 import trees
 from trees import blotches, look, read_rows, summary, write_frames, write_sheet, write_video
 
-from mer_core import UserError, open_dataset
+from mer_core import UserError, evaluate, open_dataset
 
 
 @pytest.fixture
@@ -48,18 +48,21 @@ def test_spellings_of_one_subject_are_one_person(table):
     assert "taken as one person" in trees.problems(dataset, "clips")
 
 
-def test_only_a_known_dataset_column_tells_people_apart(table):
+def test_a_dataset_column_always_keeps_its_datasets_apart(table):
     header, *rows = read_rows(table)
-    for names, people in [(("train", "test"), 3), (("CASME II", "smic"), 6)]:
+    for names, people in [(("lab", "Lab "), 3), (("lab", "clinic"), 6), (("CASME2", "CAS(ME)²"), 6)]:
         write_sheet(table, [[*header, "dataset"], *([*row, names[at % 2]] for at, row in enumerate(rows))])
         assert len(open_dataset(table).subjects) == people
 
 
-def test_two_tables_of_one_name_are_two_datasets(tmp_path):
+def test_the_user_says_whether_two_tables_hold_the_same_people(tmp_path):
     first = trees.table(tmp_path / "a", subjects=1)
     write_frames(tmp_path / "b/x", blotches("x", 4))
     second = write_sheet(tmp_path / "b/clips.csv", [read_rows(first)[0], ["x", "01", "sad", 30, "yes"]])
-    assert len(open_dataset([first, second]).subjects) == 2
+    with pytest.raises(UserError, match="both have subjects called '01'.* --subjects same"):
+        open_dataset([first, second])
+    assert len(open_dataset([first, second], subjects="different").subjects) == 2
+    assert len(open_dataset([first, second], subjects="same").subjects) == 1
 
 
 def test_clips_cut_from_one_video(tmp_path):
@@ -129,3 +132,19 @@ def test_a_damaged_workbook_is_a_clear_error(tmp_path):
 def test_a_named_protocol_does_not_silently_drop_unknown_labels(table):
     with pytest.raises(UserError, match="megc protocol is not defined"):
         open_dataset(table, "megc")
+
+
+def test_a_folders_table_in_another_encoding_is_named_as_the_cause(tmp_path):
+    (tmp_path / "own.csv").write_text("path,subject,label\n甲,乙,丙", encoding="utf-16")
+    with pytest.raises(UserError, match=r"own\.csv is not UTF-8"):
+        open_dataset(tmp_path)
+
+
+def test_a_selection_and_a_relabelling_are_datasets_that_say_what_they_are(table):
+    dataset = open_dataset(table).select(lambda clip: clip.subject != "03", "two people")
+    renamed = dataset.relabel(lambda clip: clip.label[0])
+    results = evaluate("flow-svm", renamed)
+    assert set(results["label"]) == {"h", "s"} and len(results) == 4
+    assert set(results["data"]) == {"clips, two people, relabelled as h, s"}
+    with pytest.raises(UserError, match="no clip of clips"):
+        dataset.select(lambda clip: False)

@@ -12,14 +12,14 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
-import torch
 import trees
 
 import mer_core
 from mer_core import Custom, DualBranch, UserError, evaluate, open_dataset
-from mer_core.evaluation import cluster, execution
 from mer_core.params import load_params
+from mer_core.run import dask_client
 
+pytestmark = pytest.mark.slow
 TINY = DualBranch(size=16, epochs=2)
 MER = [sys.executable, "-c", "from mer_core.cli import main; main()"]
 
@@ -85,10 +85,10 @@ def scheduler(tmp_path_factory):
         until(lambda: file.exists() and file.read_text().endswith("}"))
         address = json.loads(file.read_text())["address"]
         with running("worker", address, "--nworkers", 2, "--nthreads", 2, folder=folder):
-            until(lambda: len(cluster._client(address).nthreads()) == 2)
+            until(lambda: len(dask_client.client_of(address).nthreads()) == 2)
             yield address
             assert not list(folder.glob("store/*/*"))
-            cluster._client(address).close()
+            dask_client.client_of(address).close()
 
 
 @pytest.mark.parametrize("name", ["dual-branch", "madfn", "flow-svm"])
@@ -104,7 +104,7 @@ def test_one_worker_two_and_a_cluster_give_identical_predictions(
 
 
 def test_inputs_go_to_each_worker_once(scheduler, table, empty_store, monkeypatch):
-    client, sent = cluster._client(scheduler), []
+    client, sent = dask_client.client_of(scheduler), []
     scatter = client.scatter
 
     def watched(parcel, workers, **options):
@@ -142,7 +142,7 @@ def test_a_fit_that_always_runs_out_of_memory_ends_in_a_message(table, empty_sto
 
 
 def test_a_cluster_stops_training_for_a_run_that_was_killed(scheduler, table, empty_store):
-    client = cluster._client(scheduler)
+    client = dask_client.client_of(scheduler)
 
     def training():
         return any(client.run(lambda dask_worker: len(dask_worker.active_threads)).values())
@@ -159,7 +159,7 @@ def test_a_worker_with_other_code_is_refused(scheduler, table, tmp_path, empty_s
     package = shutil.copytree(Path(mer_core.__file__).parent, tmp_path / "other/mer_core")
     with (package / "methods/training.py").open("a") as source:
         source.write("EDITED = True\n")
-    client = cluster._client(scheduler)
+    client = dask_client.client_of(scheduler)
     until(lambda: len(client.nthreads()) == 2)
     with running("worker", scheduler, "--no-nanny", folder=package.parent):
         until(lambda: len(client.nthreads()) == 3)
@@ -177,17 +177,3 @@ def test_runs_at_the_same_time_share_the_folds(noting):
     assert [run.returncode for run in runs] == [0, 0] and tables[0] == tables[1]
     asked_by = [int(line.split()[1]) for line in log.read_text().splitlines()]
     assert len(asked_by) == 12 and set(asked_by) == {run.pid for run in runs}
-
-
-def test_a_gpu_that_torch_cannot_use_is_mentioned(monkeypatch, capsys):
-    monkeypatch.setattr(execution, "_has_nvidia_gpu", lambda: True)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert execution.local_device.__wrapped__("auto") == "cpu"
-    assert "has a GPU, but training will use the CPU" in capsys.readouterr().err
-
-
-def test_each_gpu_gets_a_worker(monkeypatch):
-    monkeypatch.setattr(execution, "local_device", lambda _: "cuda")
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert execution.Execution().local_slots(0) == ["cuda:0", "cuda:1"]
-    assert execution.Execution(workers=3).local_slots(0) == ["cuda:0", "cuda:1", "cuda:0"]

@@ -1,18 +1,22 @@
 """Small datasets on disk, in the real layouts."""
 
+import ast
 import csv
 import zlib
 from functools import cache
 
 import cv2
+import nbformat
 import numpy as np
 import openpyxl
 
-from mer_core.api import examine
+from mer_core import combine
+from mer_core.bundled import bundled
 from mer_core.data.demo.face import draw_face
 from mer_core.data.demo.film import film
 from mer_core.data.reading import Reading
-from mer_core.evaluation.execution import Execution
+from mer_core.opening import examine
+from mer_core.run.execution import Execution
 
 CASME2_HEADER = [
     "Subject",
@@ -126,12 +130,12 @@ def table(root, subjects=3, labels=("sad", "happy")):
 
 
 def read_rows(file):
-    return list(csv.reader(file.read_text(encoding="utf-8").splitlines()))
+    return list(csv.reader(file.read_text(encoding="utf-8-sig").splitlines()))
 
 
 def look(*paths, **options):
     """The dataset with all its findings, fatal or not."""
-    return examine(paths, Reading(**options), Execution())
+    return combine(examine(paths, Reading(**options), Execution()))
 
 
 def summary(dataset):
@@ -143,4 +147,19 @@ def by_id(dataset):
 
 
 def problems(dataset, clip):
-    return " | ".join(str(finding) for finding in dataset.findings if finding.clip == clip)
+    return " | ".join(str(finding) for finding in dataset.all_findings if finding.clip == clip)
+
+
+def count_parameters(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def notebook_functions(name, *wanted, **stand_ins):
+    """Return functions that a notebook defines. `stand_ins` replace the names that they use."""
+    names = {}
+    for cell in nbformat.read(bundled("notebooks") / f"{name}.ipynb", as_version=4).cells:
+        for statement in ast.parse(cell.source if cell.cell_type == "code" else "").body:
+            if isinstance(statement, ast.Import | ast.ImportFrom | ast.FunctionDef):
+                exec(ast.unparse(statement), names)
+    names |= stand_ins
+    return [names[each] for each in wanted]

@@ -1,69 +1,160 @@
-"""Published facts about the licensed datasets."""
+"""What is known about a dataset before any of its files is read. The known ones are in catalogue.yaml."""
 
-from dataclasses import dataclass, field
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, PositiveFloat, field_validator, model_validator
+
+from mer_core.data.names import bare, class_name, plain
+from mer_core.errors import UserError, unknown
+from mer_core.settings import Settings, read_yaml
+
+SYNTHETIC = " (synthetic)"  # follows a dataset's name in exported tables, so that they stay marked
+_PLACES = ("subject", "clip", "label", "onset", "recording")  # that a path may hold
+_COLUMNS = ("subject", "clip", "label", "onset", "apex", "offset", "units", "fps")
 
 
-@dataclass(frozen=True)
-class Counts:
+class Counts(Settings):
     clips: int
-    subjects: int
-    classes: dict[str, int] = field(default_factory=dict)
+    subjects: int | None = None
+    classes: dict[str, int] = Field(default_factory=dict)
 
     def __str__(self) -> str:
-        classes = ", ".join(f"{count} {label}" for label, count in self.classes.items())
-        return f"{self.clips} clips of {self.subjects} subjects" + f" ({classes})" * bool(classes)
+        text = f"{self.clips} clip{'s' * (self.clips != 1)}"
+        if self.subjects is not None:
+            text += f" of {self.subjects} subject{'s' * (self.subjects != 1)}"
+        if self.classes:
+            text += " (" + ", ".join(f"{count} {label}" for label, count in self.classes.items()) + ")"
+        return text
+
+    def matches(self, found: "Counts") -> bool:
+        """Return whether the found counts agree with all that these published ones state."""
+        same_subjects = self.subjects in (None, found.subjects)
+        return self.clips == found.clips and same_subjects and self.classes in ({}, found.classes)
 
 
-def _three_classes(subjects: int, negative: int, positive: int, surprise: int) -> Counts:
-    classes = {"negative": negative, "positive": positive, "surprise": surprise}
-    return Counts(sum(classes.values()), subjects, classes)
+class Protocol(Settings):
+    """Which clips count, and as which class."""
+
+    labels: dict[str, str] | None = None  # label to class; other labels are left out. None keeps all.
+    exclude: tuple[str, ...] = ()
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _as_classes(cls, labels: Any) -> Any:
+        if isinstance(labels, list):
+            labels = {label: label for label in labels}
+        if not isinstance(labels, dict):
+            return labels
+        return {class_name(str(label)): class_name(str(name)) for label, name in labels.items()}
 
 
-@dataclass(frozen=True)
-class Facts:
+class Description(Settings):
+    """A dataset's layout, sheet, protocols and licence terms. docs/datasets.md explains the fields."""
+
     title: str
-    fps: float
-    default_protocol: str
-    subject_digits: int
-    published: dict[str, Counts]  # by protocol
-    barred: frozenset[int] | None = frozenset()  # subjects never to be shown; None if only the licensee knows
+    aliases: tuple[str, ...] = ()
+    fps: PositiveFloat | None = None
+    people: str | None = None  # the dataset that filmed the same subjects
+    subject_digits: int = 2
+
+    paths: tuple[str, ...] = ()
+    names: dict[str, str] = Field(default_factory=dict)
+    frames: str | None = None
+    cameras: dict[str, str] = Field(default_factory=dict)
+    cropped: bool = False
+    raw_size: tuple[int, int] | None = None
+    several_per_recording: bool = False
+
+    has_sheet: bool = True
+    columns: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+    ignored_units: str | None = None
+    versions: dict[str, dict[str, str]] = Field(default_factory=dict)  # a clip, its label, the sheet's year
+
+    default_protocol: str = "all"
+    protocols: dict[str, Protocol] = Field(default_factory=dict)
+    published: dict[str, Counts] = Field(default_factory=dict)  # by protocol
+
+    barred: tuple[str, ...] = ()  # subjects who may never be shown
+    barred_in_licence: bool = False  # only the licence holder knows who is barred
     credit: str = ""  # the mark that a shown face must carry
 
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _titles_are_lists(cls, columns: Any) -> Any:
+        if not isinstance(columns, dict):
+            return columns
+        return {name: [titles] if isinstance(titles, str) else titles for name, titles in columns.items()}
 
-_CASME3_BARRED = """
-    1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 22 24 27 28 29 33 35 37 40 42 43 47 52 53 56 60 61 62
-    63 65 67 70 72 74 77 78 81 84 87 90 93 94 95 97 98 99 101 109 110 111 112 113 114 116 118 120 121 129 130
-    131 134 135 142 147 153 155 157 160 163 164 165 166 167 168 171 172 173 174 175 177 178 179 180 182 183
-    185 188 190 191 196 198 199 200 203 204 206 210 212
-"""
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        for place in [*self.names, *re.findall(r"\{(.*?)\}", " ".join(self.paths))]:
+            if place not in _PLACES:
+                raise ValueError(unknown("part of a path", place, _PLACES))
+        for column in self.columns.keys() - set(_COLUMNS):
+            raise ValueError(unknown("column", column, _COLUMNS))
+        if not self.has_sheet and not all("{subject}" in path and "{label}" in path for path in self.paths):
+            raise ValueError("without a sheet, each of the paths needs {subject} and {label}")
+        try:
+            self.patterns()
+        except re.error as error:
+            raise ValueError(f"paths and names do not make a regular expression: {error}") from None
+        return self
+
+    def patterns(self) -> list[re.Pattern]:
+        """Return each of `paths` as a regular expression for the end of a clip's path."""
+        return [_compile(path, tuple(self.names.items())) for path in self.paths]
+
+
+@cache
+def _compile(path: str, names: tuple[tuple[str, str], ...]) -> re.Pattern:
+    pattern = ""
+    for part in re.split(r"(\{\w+\}|\*)", path.strip("/")):
+        if part == "*":
+            pattern += "[^/]*"
+        elif part.startswith("{"):
+            pattern += f"(?P<{part[1:-1]}>{dict(names).get(part[1:-1], '[^/]+?')})"
+        else:
+            pattern += re.escape(part)
+    return re.compile(f"/{pattern}$", re.IGNORECASE)
+
+
+def read_description(file: Path) -> Description:
+    """Read a user's own dataset.yaml."""
+    values = {"title": file.parent.name, **read_yaml(file)}
+    try:
+        description = Description(**values)
+    except UserError as error:
+        raise UserError(f"{file}: {error}") from None
+    if not description.paths:
+        raise UserError(f"{file} needs paths, such as: paths: ['{{subject}}/{{clip}}']")
+    return description
+
 
 CATALOGUE = {
-    "casme2": Facts(
-        "CASME II", fps=200, default_protocol="megc", subject_digits=2,
-        published={
-            "megc": _three_classes(24, 88, 32, 25),
-            "five-class": Counts(246, 26),
-            "five-class, 2019": Counts(249, 26),
-            "all": Counts(255, 26),
-        },
-        barred=frozenset({12, 22}), credit="©Xiaolan Fu",
-    ),
-    "smic": Facts(
-        "SMIC-HS", fps=100, default_protocol="megc", subject_digits=2,
-        published=dict.fromkeys(["megc", "five-class", "all"], _three_classes(16, 70, 51, 43)),
-    ),
-    "samm": Facts(
-        "SAMM", fps=200, default_protocol="megc", subject_digits=3,
-        published={
-            "megc": _three_classes(28, 92, 26, 15),
-            "five-class": Counts(136, 27),
-            "all": Counts(159, 29),
-        },
-        barred=None,
-    ),
-    "casme3": Facts(
-        "CAS(ME)³ part A", fps=30, default_protocol="all", subject_digits=3,
-        published={"all": Counts(860, 94)},
-        barred=frozenset(map(int, _CASME3_BARRED.split())),
-    ),
-}  # fmt: skip
+    name: Description(**values) for name, values in read_yaml(Path(__file__).with_suffix(".yaml")).items()
+}
+
+
+def dataset_name(text: str) -> str | None:
+    """Return the catalogue's name for 'CASME II', 'casme2' and the like, if it has one."""
+    text = text.removesuffix(SYNTHETIC).strip()
+    # CAS(ME)² and CASME2 are two datasets, and differ only in their punctuation.
+    if re.fullmatch(r"cas\s*\(me\)\W*2", plain(text)) or re.fullmatch(r"(?i)casme\s*(²|\^2)", text):
+        return "casme-sq"
+    for name, description in CATALOGUE.items():
+        if bare(text) in map(bare, [name, description.title, *description.aliases]):
+            return name
+    return None
+
+
+def dataset_title(name: str) -> str:
+    return CATALOGUE[name].title if name in CATALOGUE else name
+
+
+def people_of(name: str) -> str:
+    """Return the name under which a dataset's subjects are known. SMIC's cameras filmed the same people."""
+    return (CATALOGUE[name].people or name) if name in CATALOGUE else name

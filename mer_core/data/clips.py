@@ -1,7 +1,8 @@
 """One expression by one subject."""
 
+import hashlib
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import cv2
@@ -9,31 +10,49 @@ import numpy as np
 
 from mer_core.data.footage import Footage
 from mer_core.errors import UserError
-from mer_core.motion.apex import FLOW_SIZE, estimate_apex
-from mer_core.motion.crop import crop_size, cut_out
-
-SYNTHETIC = " (synthetic)"  # follows the dataset's name wherever a generated clip is written down
+from mer_core.face.apex import FLOW_SIZE, estimate_apex
+from mer_core.face.crop import crop_size, cut_out
+from mer_core.face.flow import Head
 
 Box = tuple[float, float, float, float]  # x, y, width, height in pixels
 
 
 @dataclass(frozen=True, eq=False)
 class Clip:
+    """One expression by one subject. Its frames are decoded when they are asked for.
+
+    Attributes
+    ----------
+    dataset, subject, name : str
+        Together they make its `id`.
+    label : str
+        Its class.
+    fps : float
+        Frames a second; 0 for precomputed inputs.
+    apex : int or None
+        The annotated apex, as a frame number of its files.
+    units : tuple of int or None
+        The annotated action units (AUs).
+    """
+
     dataset: str
     subject: str
     name: str
     label: str
-    fps: float = 0  # 0 for precomputed inputs
-    apex: int | None = None  # a frame number, where a possible one is annotated
-    units: tuple[int, ...] | None = None  # annotated action units
+    fps: float = 0
+    apex: int | None = None
+    units: tuple[int, ...] | None = None
     footage: Footage | None = field(default=None, repr=False)
     precomputed: np.ndarray | None = field(default=None, repr=False)  # in place of footage
     cropped: bool = field(default=True, repr=False)  # whether the footage shows the face alone
     box: Box | None = field(default=None, repr=False)  # the user's own crop
-    # Known once the footage has been surveyed:
-    digest: str = field(default="", repr=False)
-    windows: np.ndarray | None = field(default=None, repr=False)  # where to crop; see motion.crop
+    # Known once the footage has been decoded:
+    digest: str = field(default="", repr=False)  # of its files' content
+    prints: frozenset[str] = field(default=frozenset(), repr=False)  # of each frame's pixels
+    windows: np.ndarray | None = field(default=None, repr=False)  # where to crop; see face.crop
     generated: bool = field(default=False, repr=False)  # drawn by the demo
+    # Set by `warped`: (T, 2, 3), a map of each crop onto itself.
+    warps: np.ndarray | None = field(default=None, repr=False)
 
     @property
     def id(self) -> str:
@@ -41,46 +60,111 @@ class Clip:
 
     @property
     def person(self) -> str:
-        """Subject 01 of two datasets is two people."""
+        """Its subject with its dataset. Subject 01 of two datasets is two people."""
         return f"{self.dataset}/{self.subject}"
 
-    @property
-    def origin(self) -> str:
-        """The dataset as results name it, so that no synthetic score passes for a real one."""
-        return self.dataset + SYNTHETIC * self.generated
-
-    def unlabelled(self) -> "Clip":
-        return replace(self, label="", name="")  # SMIC's clip names hold the label
+    def unlabelled(self, with_units: bool) -> "Clip":
+        """Return the clip as a method may see it. SMIC's clip names hold the label, so the name goes too."""
+        return replace(self, label="", name="", units=self.units if with_units else None)
 
     def require_footage(self) -> Footage:
         if self.footage is None:
             raise UserError("it holds precomputed inputs, and this needs frames")
         return self.footage
 
-    def crops(self, colour: bool = False) -> Iterator[np.ndarray]:
-        """The face in each frame, at its own resolution: grey, or RGB."""
-        frames = self.require_footage().read(colour)
-        if self.cropped:
-            return frames
-        if self.windows is None:
-            raise UserError("its face has not been located: open the dataset with open_dataset")
-        size = crop_size(self.windows[0])
-        return (cut_out(frame, window, size) for frame, window in zip(frames, self.windows, strict=True))
+    @property
+    def length(self) -> int:
+        """The number of its frames."""
+        return len(self.require_footage())
 
-    def frames(self, size: int, colour: bool = False) -> np.ndarray:
-        """The face as (T, size, size) grey or (T, size, size, 3) RGB, uint8."""
-        return np.stack(
-            [cv2.resize(crop, (size, size), interpolation=cv2.INTER_AREA) for crop in self.crops(colour)]
+    def only(self, positions: list[int]) -> "Clip":
+        """Return the clip cut to these positions, which must ascend."""
+        return replace(
+            self,
+            footage=self.require_footage().only(positions),
+            windows=None if self.windows is None else self.windows[positions],
+            warps=None if self.warps is None else self.warps[positions],
         )
 
+    def crops(self, colour: bool = False) -> Iterator[np.ndarray]:
+        """Return the face in each frame at its own resolution: grey, or RGB."""
+        crops = self.require_footage().read(colour)
+        if not self.cropped:
+            if self.windows is None:
+                raise UserError("its face has not been located: open the dataset with open_dataset")
+            size = crop_size(self.windows[0])
+            crops = (cut_out(frame, window, size) for frame, window in zip(crops, self.windows, strict=True))
+        return crops if self.warps is None else map(_warp, crops, self.warps)
+
+    def frames(self, size: int, colour: bool = False, at: list[int] | np.ndarray | None = None) -> np.ndarray:
+        """Return the face as uint8 frames: (T, size, size) grey, or (T, size, size, 3) RGB.
+
+        `at` names the positions that are wanted, which spares decoding the others.
+        """
+        if at is not None:
+            positions, order = np.unique(np.arange(self.length)[at], return_inverse=True)
+            return self.only(positions.tolist()).frames(size, colour)[order]
+        resized = [
+            cv2.resize(crop, (size, size), interpolation=cv2.INTER_AREA) for crop in self.crops(colour)
+        ]
+        return np.stack(resized)
+
     def annotated_apex(self) -> int | None:
-        """The annotated apex as a position in `frames()`."""
+        """Return the annotated apex as a position in `frames()`."""
         return None if self.apex is None else bisect_left(self.require_footage().numbers, self.apex)
 
-    def apex_position(self) -> int:
-        """The apex as a position in `frames()`: annotated, or else estimated from the motion."""
-        return self.annotated_apex() or estimate_apex(self.frames(FLOW_SIZE))
+    def apex_position(self, head: Head = "affine") -> int:
+        """Return the apex as a position in `frames()`: annotated, or else estimated from the motion."""
+        if annotated := self.annotated_apex():
+            return annotated
+        return _remembered((self._content(), head), lambda: estimate_apex(self.frames(FLOW_SIZE), head))
 
-    def with_apex(self) -> "Clip":
-        """With its apex settled, so that it is estimated only once."""
-        return replace(self, apex=self.require_footage().numbers[self.apex_position()])
+    def with_apex(self, position: int) -> "Clip":
+        """Return the clip with its apex at this position, kept between the second frame and the last."""
+        numbers = self.require_footage().numbers
+        return replace(self, apex=numbers[int(np.clip(position, 1, len(numbers) - 1))])
+
+    def warped(self, warps: np.ndarray) -> "Clip":
+        """Return the clip with each crop moved by its own affine map.
+
+        `warps` is (T, 2, 3). It takes a point (x, y, 1), measured from the crop's centre in crop widths,
+        to its shift in crop widths.
+        """
+        if np.shape(warps) != (self.length, 2, 3):
+            raise UserError(f"warps must have the shape ({self.length}, 2, 3), not {np.shape(warps)}")
+        return replace(self, warps=np.asarray(warps, float) + (0 if self.warps is None else self.warps))
+
+    def _content(self) -> str | None:
+        if not self.digest:
+            return None
+        geometry = b"".join(each.tobytes() for each in (self.windows, self.warps) if each is not None)
+        return (
+            self.digest
+            + hashlib.sha256(geometry + str(list(self.require_footage().numbers)).encode()).hexdigest()
+        )
+
+    def content_key(self, with_apex: bool) -> list[object]:
+        """Return all that an input can depend on."""
+        if self.footage is None:
+            return [self.digest]
+        return [self._content(), self.fps, self.annotated_apex() if with_apex else None]
+
+
+_APEXES: dict[object, int] = {}  # estimating one takes the flow of every frame, and most inputs need it
+
+
+def _remembered(key: tuple[str | None, str], estimate: Callable[[], int]) -> int:
+    if key[0] is None:
+        return estimate()
+    if key not in _APEXES:
+        _APEXES[key] = estimate()
+    return _APEXES[key]
+
+
+def _warp(crop: np.ndarray, warp: np.ndarray) -> np.ndarray:
+    height, width = crop.shape[:2]
+    centre = np.array([width - 1, height - 1]) / 2
+    matrix = np.column_stack([np.eye(2) + warp[:, :2], width * warp[:, 2] - warp[:, :2] @ centre])
+    return cv2.warpAffine(
+        crop, matrix, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
+    )

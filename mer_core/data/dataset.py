@@ -1,38 +1,17 @@
-"""Clips, where they came from, and what was noticed while reading them."""
+"""A set of clips, with where they came from and what was noticed while reading them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from mer_core.data.catalogue import CATALOGUE, Counts
+from mer_core.data.catalogue import CATALOGUE, Counts, Description
 from mer_core.data.clips import Clip
+from mer_core.data.findings import Finding
+from mer_core.data.leaks import leaks, shares_people
 from mer_core.errors import UserError
 
-
-@dataclass(frozen=True)
-class Finding:
-    clip: str  # a clip's id, or a dataset's name for what concerns all of it
-    problem: str
-    action: str  # what was done about it
-    remedy: str  # how to have it otherwise
-    fatal: bool = False
-
-    @classmethod
-    def fault(cls, where: str, problem: object, remedy: str) -> "Finding":
-        return cls(where, str(problem), "stops every run", remedy, fatal=True)
-
-    @classmethod
-    def bad_clip(cls, clip: str, problem: object, remedy: str = "Put it right") -> "Finding":
-        return cls.fault(clip, problem, f'{remedy}, or leave the clip out with --exclude "{clip}"')
-
-    @classmethod
-    def bad_line(cls, sheet: str, line: int, empty: Sequence[str]) -> "Finding":
-        return cls.fault(
-            f"{sheet}, line {line}", f"it has no {' and no '.join(empty)}", "Complete or remove the row"
-        )
-
-    def __str__(self) -> str:
-        return f"{self.clip}: {self.problem}; {self.action}. {self.remedy}."
+COMPOSITE = ("smic", "casme2", "samm")  # the datasets of the MEGC2019 challenge
 
 
 @dataclass(frozen=True)
@@ -41,32 +20,51 @@ class Source:
     variant: str
     protocol: str = "all"
     sheet: str = ""
-    standard: bool = False  # a catalogued dataset's usual footage, to which published figures apply
+    description: Description | None = field(default=None, repr=False)  # none for a table or an .npz
     excluded: int = 0  # clips that the user left out
+    altered: bool = False  # read at another frame rate than its own
 
     def __str__(self) -> str:
-        return ", ".join(
-            filter(None, [self.variant, self.sheet and f"from {self.sheet}", f"protocol {self.protocol}"])
-        )
+        sheet = [f"from {self.sheet}"] if self.sheet else []
+        return ", ".join([self.variant, *sheet, f"protocol {self.protocol}"])
 
     @property
     def title(self) -> str:
-        return CATALOGUE[self.name].title if self.standard else self.name
+        return self.description.title if self.description else self.name
 
     @property
     def published(self) -> Counts | None:
-        if not self.standard:
-            return None
-        counts = CATALOGUE[self.name].published
-        revised = counts.get(f"{self.protocol}, 2019") if self.sheet.endswith("(2019 version)") else None
-        return revised or counts.get(self.protocol)
+        counts = self.description.published if self.description else {}
+        for protocol, revised in counts.items():
+            name, _, year = protocol.partition(", ")
+            if name == self.protocol and year and self.sheet.endswith(f"({year} version)"):
+                return revised
+        return counts.get(self.protocol)
 
 
 @dataclass(frozen=True, repr=False)
 class Dataset:
+    """Clips that are evaluated together. Get one from `open_dataset`; iterate over it for its clips.
+
+    Attributes
+    ----------
+    clips : tuple of Clip
+    subjects : list of str
+        Each as "dataset/subject".
+    classes : dict
+        The number of clips in each class.
+    title : str
+        Its name in tables. It says if the data is synthetic or incomplete.
+    findings : tuple
+        The flaws that `mer check` lists.
+    """
+
     clips: tuple[Clip, ...]
     sources: tuple[Source, ...]
     findings: tuple[Finding, ...] = ()
+    pretraining: tuple[Clip, ...] = ()  # other people's clips; with none, each fold pre-trains on its own
+    changes: tuple[str, ...] = ()  # the names of what `select` and `relabel` have done
+    people_left_out: tuple[str, ...] = ()  # by the protocol or by the user
 
     def __len__(self) -> int:
         return len(self.clips)
@@ -80,46 +78,95 @@ class Dataset:
     def __repr__(self) -> str:
         return f"{self.title}: {self.counts}"
 
+    def select(self, predicate: Callable[[Clip], object], name: str = "") -> "Dataset":
+        """Return a dataset of the clips for which `predicate(clip)` is true. `name` goes in its title."""
+        clips = [clip for clip in self if predicate(clip)]
+        return self._changed(clips, name or f"{len(clips)} clips selected")
+
+    def relabel(self, function: Callable[[Clip], object], name: str = "") -> "Dataset":
+        """Return a dataset in which `function(clip)` is each clip's class. None leaves a clip out."""
+        labels = {clip: function(clip) for clip in self}
+        clips = [replace(clip, label=str(label)) for clip, label in labels.items() if label is not None]
+        return self._changed(clips, name or "relabelled as " + ", ".join(sorted({c.label for c in clips})))
+
+    def transform(self, function: Callable[[Clip], Clip], name: str) -> "Dataset":
+        """Return a dataset of `function(clip)` for each clip. `name` goes in its title."""
+        return self._changed(list(map(function, self)), name)
+
+    def _changed(self, clips: Sequence[Clip], change: str) -> "Dataset":
+        if not clips:
+            raise UserError(f"no clip of {self.title} is left")
+        return replace(self, clips=tuple(clips), changes=(*self.changes, change))
+
+    def pretrained_on(self, clips: Iterable[Clip]) -> "Dataset":
+        """Return this dataset with other people's clips, on which MADFN pre-trains once for all folds."""
+        return replace(self, pretraining=tuple(clips)).require_sound()
+
     @property
     def counts(self) -> Counts:
-        return Counts(len(self), len(self.subjects), self.classes)
+        return _count([(clip.dataset, clip.subject, clip.label) for clip in self])
 
     @property
     def subjects(self) -> list[str]:
         return sorted({clip.person for clip in self})
 
     @property
+    def listed_people(self) -> list[str]:
+        return [*self.subjects, *self.people_left_out]
+
+    @property
     def classes(self) -> dict[str, int]:
-        return dict(sorted(Counter(clip.label for clip in self).items()))
+        return self.counts.classes
 
     @property
     def synthetic(self) -> bool:
         return any(clip.generated for clip in self)
 
     @property
+    def has_frames(self) -> bool:
+        return all(clip.footage for clip in self)
+
+    @property
+    def protocol(self) -> str:
+        return " + ".join(dict.fromkeys(source.protocol for source in self.sources))
+
+    @property
     def incomplete(self) -> bool:
-        """Whether clips were excluded, or the count is not the published one."""
-        published = [source.published.clips for source in self.sources if source.published]
-        differs = len(published) == len(self.sources) and sum(published) != len(self) and not self.synthetic
-        return differs or any(source.excluded for source in self.sources)
+        """Whether clips were excluded, or a dataset's count is not the published one."""
+        if any(source.excluded for source in self.sources):
+            return True
+        if self.synthetic or self.changes:
+            return False
+        sizes = Counter(clip.dataset for clip in self)
+        return any(each.published and each.published.clips != sizes[each.name] for each in self.sources)
 
     @property
     def title(self) -> str:
-        names = " + ".join(source.title for source in self.sources)
-        return (
-            f"Synthetic demo in {names} layout" if self.synthetic else names
-        ) + " (incomplete protocol)" * self.incomplete
+        title = " + ".join(source.title for source in self.sources)
+        if self.synthetic:
+            title = f"Synthetic demo in {title} layout"
+        title = ", ".join([title, *self.changes])
+        return f"{title} (incomplete protocol)" if self.incomplete else title
 
-    @property
-    def reported_as(self) -> str:
-        """The catalogue name under which papers report on this dataset, if they do."""
-        if not all(source.standard for source in self.sources):
+    @cached_property
+    def benchmark(self) -> str:
+        """The published benchmark that has exactly these clips, such as "casme2/megc". Else empty."""
+        if self.synthetic or self.changes or self.incomplete or any(each.altered for each in self.sources):
             return ""
-        return self.sources[0].name if len(self.sources) == 1 else "composite"
+        return benchmark_of([(clip.dataset, clip.subject, clip.label) for clip in self])
+
+    @cached_property
+    def all_findings(self) -> tuple[Finding, ...]:
+        """The findings of reading, and whatever would leak. Every way into a fit passes through here."""
+        findings = [*self.findings, *leaks(self.clips)]
+        if self.pretraining and shares_people(self.clips, self.pretraining):
+            problem = "it holds subjects or footage of this dataset, which would leak into their own folds"
+            findings.append(Finding.fault("pretrain_on", problem, "Give other people's clips"))
+        return tuple(findings)
 
     def faults(self) -> str:
-        """Every fatal finding in one message; empty if there is none."""
-        fatal = [str(finding) for finding in self.findings if finding.fatal]
+        """Return every fatal finding in one message, or nothing if there is none."""
+        fatal = [str(finding) for finding in self.all_findings if finding.fatal]
         return "\n  ".join([f"{self.title} cannot be used as it is:", *fatal]) if fatal else ""
 
     def require_sound(self) -> "Dataset":
@@ -128,17 +175,43 @@ class Dataset:
         return self
 
 
-def combine(datasets: Sequence[Dataset]) -> Dataset:
-    """One composite, for a single leave-one-subject-out run over all of them."""
-    people = Counter(
-        name for dataset in datasets for name in {clip.dataset.partition("-")[0] for clip in dataset}
-    )
-    if twice := [name for name, count in people.items() if count > 1 and name in CATALOGUE]:
-        raise UserError(
-            f"{CATALOGUE[twice[0]].title}'s subjects are given twice, and would leak across folds"
+def _count(clips: Sequence[tuple[str, str, str]]) -> Counts:
+    classes = dict(sorted(Counter(label for *_, label in clips).items()))
+    return Counts(clips=len(clips), subjects=len({clip[:2] for clip in clips}), classes=classes)
+
+
+def benchmark_of(clips: Sequence[tuple[str, str, str]]) -> str:
+    """Return the published benchmark that has these counts. Each clip is its dataset, subject and class."""
+    protocols = {}
+    for name in {dataset for dataset, *_ in clips}:
+        found = _count([clip for clip in clips if clip[0] == name])
+        published = CATALOGUE[name].published if name in CATALOGUE else {}
+        protocols[name] = next(
+            (protocol for protocol, counts in published.items() if counts.matches(found)), ""
         )
+    if protocols == dict.fromkeys(COMPOSITE, "megc"):
+        return "composite/megc"
+    return "/".join(protocols.popitem()) if len(protocols) == 1 and all(protocols.values()) else ""
+
+
+def combine(datasets: Iterable[Dataset]) -> Dataset:
+    """Join datasets into one composite, for a single run over all of them.
+
+    Parameters
+    ----------
+    datasets : iterable of Dataset
+
+    Returns
+    -------
+    Dataset
+    """
+    datasets = list(datasets)
+    pools = [set(dataset.pretraining) for dataset in datasets]
     return Dataset(
         tuple(clip for dataset in datasets for clip in dataset),
         tuple(source for dataset in datasets for source in dataset.sources),
         tuple(finding for dataset in datasets for finding in dataset.findings),
+        tuple(clip for clip in datasets[0].pretraining if all(clip in pool for pool in pools)),
+        tuple(dict.fromkeys(change for dataset in datasets for change in dataset.changes)),
+        tuple(person for dataset in datasets for person in dataset.people_left_out),
     )

@@ -4,10 +4,10 @@ import math
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 from mer_core.data.clips import Box, Clip
-from mer_core.data.dataset import Finding, Source
+from mer_core.data.dataset import Source
+from mer_core.data.findings import Finding
 from mer_core.data.footage import Footage, open_footage
 from mer_core.data.names import plain
 from mer_core.data.sheets import Row
@@ -24,19 +24,28 @@ class Entry:
     clip: Clip
     frames: Path | Footage | None = None
     cells: Row = field(default_factory=dict)  # onset, apex, offset, units, fps, cropped, box
-    holds: Literal["clip", "recording", "either"] = "either"  # a whole recording must be cut by the sheet
+    holds: str = "either"  # "clip", "renumbered clip", or a "recording" that the sheet must cut
+
+    def within(self, holds: str, cropped: bool) -> "Entry":
+        """Return the entry with what is known of its whole copy of the dataset."""
+        return replace(self, clip=replace(self.clip, cropped=cropped), holds=holds)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Listing:
     source: Source
     entries: list[Entry]
     findings: list[Finding] = field(default_factory=list)
-    default_protocol: str = "all"
+    sheets: list[Path] = field(default_factory=list)  # the coding sheets that were used
 
 
 def is_blank(cell: str) -> bool:
     return cell.lower() in _BLANK
+
+
+def is_missing(cell: str) -> bool:
+    """Return whether a name or a label is missing. A class may well be called "none"."""
+    return is_blank(cell.strip()) and plain(cell) != "none"
 
 
 def parse_units(cell: str) -> tuple[int, ...]:
@@ -44,7 +53,7 @@ def parse_units(cell: str) -> tuple[int, ...]:
     return tuple(sorted({int(number) for number in re.findall(r"\d+", cell)}))
 
 
-def _number(cell: str) -> float:
+def parse_number(cell: str) -> float:
     """With a decimal point or comma; NaN for anything else."""
     try:
         return float(plain(cell).replace(",", "."))
@@ -54,7 +63,7 @@ def _number(cell: str) -> float:
 
 def _frame_number(cell: str) -> int | None:
     maybe_thousands = re.fullmatch(r"\d+[.,]\d{3}", cell)
-    return int(_number(cell)) if _number(cell).is_integer() and not maybe_thousands else None
+    return int(parse_number(cell)) if parse_number(cell).is_integer() and not maybe_thousands else None
 
 
 def parse_frame(cells: Row, column: str) -> int | None:
@@ -68,7 +77,7 @@ def parse_frame(cells: Row, column: str) -> int | None:
 def parse_fps(cell: str) -> float | None:
     if is_blank(cell):
         return None
-    fps = _number(re.sub(r"(?i)fps$|hz$", "", cell))
+    fps = parse_number(re.sub(r"(?i)fps$|hz$", "", cell))
     if not 0 < fps < math.inf or re.fullmatch(r"\d[.,]\d{3}", cell):  # is 1,000 one or a thousand?
         raise UserError(f"its fps '{cell}' is not a positive number without a thousands separator")
     return fps
@@ -96,9 +105,8 @@ def resolve(entry: Entry) -> tuple[Clip, list[Finding]]:
     clip, cells = entry.clip, entry.cells
     if entry.frames is None:
         raise UserError("the sheet lists it, but it has no folder")
-    footage, findings = _cut(
-        entry, open_footage(entry.frames) if isinstance(entry.frames, Path) else entry.frames
-    )
+    whole = open_footage(entry.frames) if isinstance(entry.frames, Path) else entry.frames
+    footage, shift, findings = _cut(entry, whole)
     footage.check_limits()
     if len(footage) < 2:
         raise UserError("it has fewer than two frames")
@@ -111,10 +119,11 @@ def resolve(entry: Entry) -> tuple[Clip, list[Finding]]:
         raise UserError(
             "a folder of frames does not tell its frame rate: give --fps, or a table an fps column"
         )
-    apex = _frame_number(cells.get("apex", ""))
+    if (apex := _frame_number(cells.get("apex", ""))) is not None:
+        apex += shift
     if apex is None or not footage.numbers[0] < apex <= footage.numbers[-1]:
         if "apex" in cells:
-            first, last = footage.numbers[0], footage.numbers[-1]
+            first, last = footage.numbers[0] - shift, footage.numbers[-1] - shift
             problem = f"its apex '{cells['apex']}' is not a frame after {first} and up to {last}"
             findings.append(
                 Finding(clip.id, problem, "estimated for methods that need one", "Correct it in the sheet")
@@ -122,30 +131,49 @@ def resolve(entry: Entry) -> tuple[Clip, list[Finding]]:
         apex = None
     cropped, box = parse_yes(cells, "cropped"), clip.box or parse_box(cells.get("box", ""))
     units = parse_units(cells["units"]) if "units" in cells else None
+    if cropped is False and clip.cropped:
+        problem = "its row says that it is not cropped, and --cropped says that it is"
+        findings.append(Finding(clip.id, problem, "the row is followed", "Change one of them"))
     is_cropped = box is None and (clip.cropped if cropped is None else cropped)
-    return replace(
-        clip, fps=fps, apex=apex, units=units, footage=footage, cropped=is_cropped, box=box
-    ), findings
+    clip = replace(clip, fps=fps, apex=apex, units=units, footage=footage, cropped=is_cropped, box=box)
+    return clip, findings
 
 
-def _cut(entry: Entry, footage: Footage) -> tuple[Footage, list[Finding]]:
-    """The frames from onset to offset."""
+def is_renumbered(cells: Row, footage: Footage) -> bool:
+    """Return whether the files are just the frames from onset to offset, counted anew from 0 or 1."""
+    onset, offset = (_frame_number(cells.get(column, "")) for column in ("onset", "offset"))
+    if onset is None or offset is None or not len(footage):
+        return False
+    first, last = footage.numbers[0], footage.numbers[-1]
+    return first <= 1 and first < onset and last - first == offset - onset
+
+
+def _cut(entry: Entry, footage: Footage) -> tuple[Footage, int, list[Finding]]:
+    """Return the frames from onset to offset, and what to add to the sheet's numbers to get the files'."""
     onset, offset = (parse_frame(entry.cells, column) for column in ("onset", "offset"))
     if not len(footage) or (onset is None and offset is None and entry.holds != "recording"):
-        return footage, []
+        return footage, 0, []
     first, last = footage.numbers[0], footage.numbers[-1]
     start, end = first if onset is None else onset, last if offset is None else offset
-    cut = footage.between(start, end)
     stated = f"it is given as frames {entry.cells.get('onset', '?')} to {entry.cells.get('offset', '?')}"
     problem = f"{stated}, and the files run from {first} to {last}"
+    remedy = "Correct the sheet or exclude the clip"
+
+    if is_renumbered(entry.cells, footage):
+        known = entry.holds == "renumbered clip"  # the dataset's variant says so, once for all clips
+        finding = Finding(entry.clip.id, problem, "taken as the same frames, counted anew", remedy)
+        return footage, first - start, [] if known else [finding]
+    if first <= 1 and first < start and last < end:
+        if entry.holds != "renumbered clip":
+            raise UserError(f"{problem}, so they are renumbered, resampled or cut short")
+        finding = Finding(entry.clip.id, problem, "kept with the frames present, counted anew", remedy)
+        return footage, first - start, [finding]
+
+    cut = footage.between(start, end)
     if len(cut) < 2 or (entry.holds == "recording" and None in (onset, offset)):
-        if entry.holds != "clip":
+        if not entry.holds.endswith("clip"):
             raise UserError(problem)
         cut = footage
     elif first <= start and end <= last:
-        return cut, []
-    return cut, [
-        Finding(
-            entry.clip.id, problem, "kept with the frames present", "Correct the sheet or exclude the clip"
-        )
-    ]
+        return cut, 0, []
+    return cut, 0, [Finding(entry.clip.id, problem, "kept with the frames present", remedy)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from mer_core.data.clips import Clip
 from mer_core.errors import UserError
-from mer_core.motion.crop import face_windows
+from mer_core.face.crop import face_windows
 
 _BLACK = 0.2  # of the brightest frame's mean
 _VIDEO_BLACK = 20  # grey level; video codecs store black as 16
@@ -21,7 +21,7 @@ class NoCrop(UserError):
 
 
 def inspect_clip(clip: Clip) -> dict[str, Any]:
-    """A JSON-ready record. Raises UserError if the clip cannot be used."""
+    """Decode a clip into a record that JSON can hold. Raises UserError if the clip cannot be used."""
     footage = clip.require_footage()
     prints, means, peaks, shapes = [], [], [], set()
     for frame in footage.read():
@@ -30,7 +30,6 @@ def inspect_clip(clip: Clip) -> dict[str, Any]:
         means.append(cv2.mean(sample)[0])
         peaks.append(sample.max())
         shapes.add(frame.shape)
-    footage.check_whole(len(means))
     lit = lit_positions(np.array(means), np.array(peaks))
     if len(lit) < 2:
         raise UserError("it has fewer than two frames that are not black")
@@ -55,12 +54,13 @@ def inspect_clip(clip: Clip) -> dict[str, Any]:
 
 
 def as_inspected(clip: Clip, record: dict[str, Any]) -> Clip:
-    """Without its black frames, and with its crop."""
+    """Return the clip without its black frames, and with its crop."""
     footage = clip.require_footage().only(record["lit"])
     return replace(
         clip,
         footage=footage,
         apex=clip.apex if clip.apex and footage.numbers[0] < clip.apex <= footage.numbers[-1] else None,
+        prints=frozenset(record["prints"]),
         windows=None if record["windows"] is None else np.array(record["windows"]).view(complex),
     )
 

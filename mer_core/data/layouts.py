@@ -1,68 +1,61 @@
-"""Recognising the licensed datasets by the names of their clip folders."""
+"""Finding a described dataset's clip folders, and telling which copy of it they are."""
 
 import os
 import re
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-from mer_core.data.footage import VIDEO_SUFFIXES, open_footage
-from mer_core.data.names import plain, subject_name
-from mer_core.data.sheets import SHEET_SUFFIXES
+from mer_core.data.catalogue import CATALOGUE, Description
+from mer_core.data.footage import Footage, open_footage
+from mer_core.data.images import image_size
+from mer_core.data.names import class_name
+from mer_core.data.people import subject_name
+from mer_core.data.sheets import is_sheet
+from mer_core.data.videos import VIDEO_SUFFIXES
 from mer_core.errors import UserError
 
 _MAX_DEPTH = 10
 _MAX_FOLDERS = 50_000
-
-# How the path of a clip ends, in lower case.
-_CLIP_PATHS = [
-    ("casme2", r"(?P<subject>(?:sub)?\d+)/(?P<name>ep\d[^/.]*)(?:\.\w+)?"),
-    (
-        "smic",
-        r"(?P<subject>s\d+)/(?:micro/)?(?P<label>negative|positive|surprise)/(?P<name>s\d+_[^/.]+)(?:\.\w+)?",
-    ),
-    ("samm", r"(?P<subject>\d+)/(?P<name>\d+_\d+_\d+)"),
-    ("casme3", r"(?P<subject>spno\.?\d+)_(?P<name>[a-z]_\d+)"),
-    ("casme3", r"(?P<subject>spno\.?\d+)/(?P<name>[a-z])/color"),
-]
-_CLIP_PATTERNS = [(dataset, re.compile(f"/{ending}$", re.IGNORECASE)) for dataset, ending in _CLIP_PATHS]
+_SKIPPED = ("non_micro", "depth", "__macosx")
 
 
 @dataclass(frozen=True)
 class Folder:
-    """One clip's folder or video, or one whole recording."""
+    """One clip's folder or video, or one whole recording, with all that its path tells."""
 
     path: Path
+    root: Path  # of its copy of the dataset
     subject: str
-    name: str
-    label: str = ""
+    name: str  # empty for a recording that holds all of a subject's clips
+    label: str
+    onset: str
 
 
 @dataclass(frozen=True)
-class Variant:
-    name: str
+class Copy:
+    """One variant of a dataset on disk. It may be spread over several folders."""
+
+    folders: list[Folder]
+    camera: str
     cropped: bool
-    holds: Literal["clip", "recording"]
-    rank: int  # where a download has several, the lowest is read
-    camera: str = ""  # SMIC's
+
+    @property
+    def root(self) -> Path:
+        return self.folders[0].root
 
 
 @dataclass
 class Tree:
     """What lies under a folder."""
 
-    copies: dict[str, dict[Path, list[Folder]]] = field(
-        default_factory=lambda: defaultdict(lambda: defaultdict(list))
-    )
+    folders: dict[str, list[Folder]] = field(default_factory=lambda: defaultdict(list))  # by dataset
     sheets: list[Path] = field(default_factory=list)
 
 
-def is_sheet(name: str) -> bool:
-    return name.lower().endswith(SHEET_SUFFIXES) and not name.startswith((".", "~$"))
-
-
-def explore(top: Path) -> Tree:
+def explore(top: Path, descriptions: Mapping[str, Description] = CATALOGUE) -> Tree:
     """Walk down to the clip folders, and never into them."""
     tree, waiting, seen = Tree(), [(top, 0)], set()
     while waiting:
@@ -73,68 +66,86 @@ def explore(top: Path) -> Tree:
         if len(seen) > _MAX_FOLDERS:
             raise UserError(f"{top} holds over {_MAX_FOLDERS:,} folders: give the dataset's own folder")
         for item in sorted(os.scandir(folder), key=lambda item: item.name):
-            if item.name.lower().startswith((".", "__macosx")) or item.name.lower() in ("non_micro", "depth"):
+            if item.name.startswith(".") or item.name.lower() in _SKIPPED:
                 continue
-            if item.is_dir() or item.name.lower().endswith(VIDEO_SUFFIXES):
-                if known := recognise(Path(item.path)):
-                    dataset, root, clip = known
-                    tree.copies[dataset][root].append(clip)
-                elif item.is_dir() and depth < _MAX_DEPTH:
-                    waiting.append((Path(item.path), depth + 1))
-            elif is_sheet(item.name):
+            if is_sheet(item.name) and item.is_file():
                 tree.sheets.append(Path(item.path))
+            elif item.is_dir() or item.name.lower().endswith(VIDEO_SUFFIXES):
+                # A user's own description has free names, and must not match the folders above it.
+                matches = recognise(Path(item.path), descriptions, None if descriptions is CATALOGUE else top)
+                for name, match in matches.items():
+                    tree.folders[name].append(match)
+                if not matches and item.is_dir() and depth < _MAX_DEPTH:
+                    waiting.append((Path(item.path), depth + 1))
     return tree
 
 
-def recognise(path: Path) -> tuple[str, Path, Folder] | None:
-    """If this is named like a licensed dataset's clip: the dataset, the root of its copy, and the clip."""
-    for dataset, pattern in _CLIP_PATTERNS:
-        if match := pattern.search(path.as_posix()):
-            subject, label = (
-                subject_name(dataset, match["subject"]),
-                plain(match.groupdict().get("label", "")),
-            )
-            return dataset, path.parents[match[0].count("/") - 1], Folder(path, subject, match["name"], label)
-    return None
-
-
-def choose_copy(dataset: str, copies: dict[Path, list[Folder]]) -> tuple[Path, Variant, list[Folder]]:
-    """The preferred variant among those present. One variant may be spread over several folders."""
-    variants = {root: _variant(dataset, root, folders) for root, folders in copies.items()}
-    best = min(variants.values(), key=lambda variant: variant.rank)
-    roots = sorted(root for root, variant in variants.items() if variant == best)
-    subjects = [subject for root in roots for subject in {folder.subject for folder in copies[root]}]
-    if len(subjects) > len(set(subjects)):
-        raise UserError(
-            f"{' and '.join(map(str, roots))} hold the same dataset: give the folder that you mean"
+def recognise(
+    path: Path, descriptions: Mapping[str, Description] = CATALOGUE, within: Path | None = None
+) -> dict[str, Folder]:
+    """Return what this path would be in each dataset whose clips are named like it."""
+    stem = path.with_suffix("") if path.suffix.lower() in VIDEO_SUFFIXES else path
+    text = "/" + stem.relative_to(within).as_posix() if within else stem.as_posix()
+    found = {}
+    for name, description in descriptions.items():
+        match = next(filter(None, (pattern.search(text) for pattern in description.patterns())), None)
+        if not match or (within and path.is_dir() and any(each.is_dir() for each in os.scandir(path))):
+            continue
+        parts = match.groupdict()
+        found[name] = Folder(
+            path,
+            root=path.parents[match[0].count("/") - 1],
+            subject=subject_name(description, parts["subject"]) if "subject" in parts else "",
+            name=parts.get("clip", "" if "recording" in parts else stem.name),
+            label=class_name(parts.get("label", "")),
+            onset=parts.get("onset", ""),
         )
-    folders = [folder for root in roots for folder in copies[root]]
-    if dataset == "casme2" and any(folder.path.is_dir() for folder in folders):
-        folders = [
-            folder for folder in folders if folder.path.is_dir()
-        ]  # some copies keep each video beside its frames
-    return roots[0], best, folders
+    return found
 
 
-def _variant(dataset: str, root: Path, folders: list[Folder]) -> Variant:
-    """Told from the frames' names and numbers, since users rename folders."""
-    samples = []
+def samples(folders: Sequence[Folder]) -> list[Footage]:
+    """Return the frames of a few folders. Those that cannot be listed are reported with their clips."""
+    found = []
     for folder in [folder for folder in folders if folder.path.is_dir()][:8]:
-        try:
-            samples.append(open_footage(folder.path))
-        except UserError:
-            continue  # reported with its clip
-    cropped = any(sample.names[0].lower().startswith("reg_") for sample in samples)
-    if dataset == "smic":
+        with suppress(UserError):
+            found.append(open_footage(folder.path))
+    return found
+
+
+def choose_copy(description: Description, folders: Sequence[Folder]) -> Copy:
+    """Return the preferred variant among those present: cropped, then raw clips, recordings and videos."""
+    by_root = defaultdict(list)
+    for folder in folders:
+        by_root[folder.root].append(folder)
+    copies, ranks = {}, {}
+    for root, own in by_root.items():
+        own = [folder for folder in own if folder.path.is_dir()] or own  # a video may lie beside its frames
+        some = samples(own)
         words = re.findall("[a-z]+", " ".join(root.parts[-2:]).lower())
-        camera = next((word.upper() for word in reversed(words) if word in ("hs", "vis", "nir")), "")
-        rank = 2 * ["HS", "VIS", "NIR", ""].index(camera) + (not cropped)
-        return Variant(f"{camera} {'cropped' if cropped else 'raw'}".strip(), cropped, "clip", rank, camera)
-    if cropped:
-        return Variant("cropped", True, "clip", 0)
-    if not samples and not folders[0].path.is_dir():
-        return Variant("compressed videos", False, "recording", 3)
-    from_the_start = dataset == "casme2" and all(sample.numbers[0] <= 1 for sample in samples)
-    if from_the_start or folders[0].path.name.lower() == "color":
-        return Variant("whole recordings", False, "recording", 2)
-    return Variant("raw, onset to offset", False, "clip", 1)
+        camera = next((word for word in reversed(words) if word in description.cameras), "")
+        copies[root] = Copy(own, camera, _is_cropped(description, root, some))
+        are_recordings = all(sample.numbers[0] <= 1 for sample in some) and not copies[root].cropped
+        cameras = [*description.cameras, ""]
+        ranks[root] = cameras.index(camera), not copies[root].cropped, not some, are_recordings
+
+    roots = sorted(root for root, rank in ranks.items() if rank == min(ranks.values()))
+    homes: dict[tuple[str, str, str], Path] = {}
+    for folder in (folder for root in roots for folder in copies[root].folders):
+        if (
+            home := homes.setdefault((folder.subject, folder.name, folder.onset), folder.root)
+        ) != folder.root:
+            raise UserError(f"{home} and {folder.root} hold the same dataset: give the folder that you mean")
+    first = copies[roots[0]]
+    return Copy([folder for root in roots for folder in copies[root].folders], first.camera, first.cropped)
+
+
+def _is_cropped(description: Description, root: Path, some: Sequence[Footage]) -> bool:
+    """The names of frames or folders must say so, and the frames must not be a camera's whole picture."""
+    if description.cropped:
+        return True
+    folders = " ".join(root.parts[-2:]).lower()
+    named = any(sample.names[0].lower().startswith("reg_") for sample in some)
+    named = named or bool(re.search(r"(?<!un)(?<!not.)(?<!no.)crop", folders))
+    sizes = [size for sample in some if (size := image_size(sample.path / sample.names[0]))]
+    whole_pictures = any(size == description.raw_size or size[0] > 1.2 * size[1] for size in sizes)
+    return named and not whole_pictures

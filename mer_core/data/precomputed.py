@@ -1,16 +1,17 @@
-"""An .npz of ready-made inputs: x, label and subject, and optionally dataset and clip."""
+"""An .npz of ready-made inputs: x, label and subject, and optionally dataset, clip and action_units."""
 
 import hashlib
-from dataclasses import replace
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 
-from mer_core.data.clips import SYNTHETIC, Clip
+from mer_core.data.catalogue import SYNTHETIC
+from mer_core.data.clips import Clip
 from mer_core.data.dataset import Source
-from mer_core.data.entries import Entry, Listing
-from mer_core.data.names import class_name, dataset_name, plain, subject_name, usual_spellings
+from mer_core.data.entries import Entry, Listing, is_missing, parse_units
+from mer_core.data.names import class_name, plain
+from mer_core.data.people import identify
 from mer_core.errors import UserError
 
 
@@ -27,17 +28,44 @@ def list_precomputed(path: Path, name: str) -> Listing:
     x = arrays["x"]
     if x.ndim < 2 or x.dtype.kind not in "buif" or not np.isfinite(x).all():
         raise UserError(f"x in {path.name} must hold one array of finite numbers per clip")
-    columns = {"dataset": np.full(len(x), name), "clip": np.arange(1, len(x) + 1), **arrays}
-    wanted = ("dataset", "subject", "clip", "label")
-    if uneven := [key for key in wanted if columns[key].shape != (len(x),)]:
-        raise UserError(f"{uneven[0]} in {path.name} must hold one value for each of its {len(x)} clips")
-    origins, subjects, clips, labels = (columns[key].astype(str).tolist() for key in wanted)
-    usual = usual_spellings(subjects)
+
+    def column(key: str, default: list[str], may_be_empty: bool = False) -> list[str]:
+        if key not in arrays:
+            return default
+        texts = _texts(arrays[key], f"{key} in {path.name}", len(x))
+        gaps = [str(at) for at, text in enumerate(texts) if is_missing(text)]
+        if gaps and not may_be_empty:
+            raise UserError(f"{key} in {path.name} has missing values, at positions {', '.join(gaps[:10])}")
+        return texts
+
+    origins, units = column("dataset", [""] * len(x)), column("action_units", [""] * len(x), True)
+    names, labels = column("clip", [str(at + 1) for at in range(len(x))]), column("label", [])
+    datasets = [origin.removesuffix(SYNTHETIC) for origin in origins]
+    people, findings = identify(name, datasets, column("subject", []))
     entries = []
-    for inputs, origin, subject, clip, label in zip(x, origins, subjects, clips, labels, strict=True):
-        known = dataset_name(origin)
-        person = subject_name(known, subject) if known else usual[subject]
-        digest = hashlib.sha256(inputs.tobytes()).hexdigest()[:32]
-        found = Clip(known or name, person, clip, class_name(label), precomputed=inputs, digest=digest)
-        entries.append(Entry(replace(found, generated=origin.endswith(SYNTHETIC))))
-    return Listing(Source(name, "precomputed inputs"), entries)
+    for at, inputs in enumerate(x):
+        digest = hashlib.sha256(f"{inputs.shape} {inputs.dtype}".encode() + inputs.tobytes()).hexdigest()[:32]
+        values = hashlib.sha256(inputs.astype(np.float32).tobytes()).hexdigest()[:16]
+        clip = Clip(
+            *people[at],
+            names[at],
+            class_name(labels[at]),
+            units=parse_units(units[at]) if units[at] else None,
+            precomputed=inputs,
+            digest=digest,
+            prints=frozenset([values]),  # the same for a copy in another type
+            generated=origins[at].endswith(SYNTHETIC),
+        )
+        entries.append(Entry(clip))
+    return Listing(Source(name, "precomputed inputs"), entries, findings)
+
+
+def _texts(values: np.ndarray, where: str, clips: int) -> list[str]:
+    if values.shape != (clips,):
+        raise UserError(f"{where} must hold one value for each of its {clips} clips")
+    if values.dtype.kind == "f":  # pandas stores whole numbers so, once a column has had a gap
+        return [str(int(value)) if value.is_integer() else str(value) for value in values.tolist()]
+    try:
+        return (np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)).tolist()
+    except UnicodeDecodeError:
+        raise UserError(f"{where} holds bytes that are not UTF-8: store text with dtype str") from None

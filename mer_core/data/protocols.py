@@ -1,113 +1,78 @@
-"""Which clips count, and as which class."""
+"""Applying a protocol: which clips count, and as which class."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from pydantic import field_validator
-
-from mer_core.data.dataset import Finding
-from mer_core.data.entries import Entry, Listing
-from mer_core.data.names import class_name, names_clip, plain
+from mer_core.data.catalogue import CATALOGUE, Protocol
+from mer_core.data.entries import Listing
+from mer_core.data.findings import Finding
+from mer_core.data.names import names_clip, plain
 from mer_core.errors import UserError, unknown
-from mer_core.settings import Settings, read_yaml
+from mer_core.settings import read_yaml
 
-NAMES = ("megc", "five-class", "all")
-
-
-class Protocol(Settings):
-    labels: dict[str, str] | None = None  # label to class; other labels are left out. None keeps all.
-    exclude: tuple[str, ...] = ()
-
-    @field_validator("labels")
-    @classmethod
-    def _spelt_plainly(cls, labels: dict[str, str] | None) -> dict[str, str] | None:
-        return labels and {class_name(label): class_name(name) for label, name in labels.items()}
+_NAMES = ("megc", "five-class", "all")
+_THREE_CLASSES = {"negative", "positive", "surprise"}
 
 
-def _keep(*labels: str) -> dict[str, str]:
-    return {label: label for label in labels}
+def read_protocol(choice: str | None, listings: Sequence[Listing]) -> Protocol | None:
+    """Return the user's own protocol, if `choice` names a file. A misspelt label would drop a whole class."""
+    if not choice or not choice.lower().endswith((".yaml", ".yml")):
+        return None
+    protocol = Protocol(**read_yaml(Path(choice).expanduser()))
+    present = {entry.clip.label for listing in listings for entry in listing.entries}
+    unmapped = present - set(protocol.labels or ())
+    # One file may serve several licensed datasets, of which only some are given now.
+    licensed = any(listing.source.name in CATALOGUE for listing in listings)
+    elsewhere = {label for each in CATALOGUE.values() for label in each.labels if licensed}
+    for label in sorted(set(protocol.labels or ()) - present):
+        if (
+            label not in elsewhere | _THREE_CLASSES
+            or not licensed
+            or get_close_matches(label, unmapped, 1, 0.8)
+        ):
+            raise UserError(f"the protocol has an {unknown('label', label, unmapped or present)}")
+    return protocol
 
 
-def _three_classes(*negative: str) -> dict[str, str]:
-    return {**dict.fromkeys(negative, "negative"), "happiness": "positive", "surprise": "surprise"}
-
-
-_BUILT_IN = {
-    ("megc", "casme2"): Protocol(
-        labels=_three_classes("disgust", "repression"),
-        # Two clips without a usable apex, and three that only the 2019 sheet calls surprise.
-        exclude=("04/EP12_01f", "05/EP09_05f", "24/EP07_01", "24/EP07_04f", "24/EP10_03"),
-    ),
-    ("megc", "samm"): Protocol(labels=_three_classes("anger", "contempt", "disgust", "fear", "sadness")),
-    ("five-class", "casme2"): Protocol(
-        labels=_keep("disgust", "happiness", "others", "repression", "surprise")
-    ),
-    ("five-class", "samm"): Protocol(labels=_keep("anger", "contempt", "happiness", "other", "surprise")),
-}
-
-
-# All that the sheets hold. Any other label is a slip, and must not quietly cost its clip.
-_SHEET_LABELS = {
-    "casme2": ("disgust", "fear", "happiness", "others", "repression", "sadness", "surprise"),
-    "samm": ("anger", "contempt", "disgust", "fear", "happiness", "other", "sadness", "surprise"),
-}
-
-
-def _find(choice: str, listing: Listing) -> tuple[str, Protocol]:
-    if choice.lower().endswith((".yaml", ".yml")):
-        protocol = Protocol(**read_yaml(Path(choice)))
-        _refuse_typos(protocol, listing)
-        return Path(choice).name, protocol
-    if (name := plain(choice)) not in NAMES:
-        raise UserError(unknown("protocol", choice, NAMES))
-    if listing.source.standard and (name, listing.source.name) in _BUILT_IN:
-        return name, _BUILT_IN[name, listing.source.name]
-    if name == "all" or {entry.clip.label for entry in listing.entries} <= {
-        "negative",
-        "positive",
-        "surprise",
-    }:
-        return name, Protocol()
+def _built_in(choice: str, listing: Listing) -> Protocol:
+    defined = listing.source.description.protocols if listing.source.description else {}
+    if choice in defined:
+        return defined[choice]
+    if choice not in _NAMES:
+        raise UserError(unknown("protocol", choice, {*_NAMES, *defined}))
+    if choice == "all" or {entry.clip.label for entry in listing.entries} <= _THREE_CLASSES:
+        return Protocol()
     raise UserError(
-        f"the {name} protocol is not defined for {listing.source.title}: map its labels in a protocol file"
+        f"the {choice} protocol is not defined for {listing.source.title}: map its labels in a protocol file"
     )
 
 
-def _refuse_typos(protocol: Protocol, listing: Listing) -> None:
-    """A misspelt label would drop a whole class."""
-    present, mapped = {entry.clip.label for entry in listing.entries}, set(protocol.labels or ())
-    for label in sorted(mapped - present):
-        if get_close_matches(label, present - mapped, cutoff=0.8):
-            raise UserError(f"the protocol has an {unknown('label', label, present - mapped)}")
-
-
-def apply_protocol(listing: Listing, choice: str | None) -> tuple[Listing, tuple[str, ...]]:
-    """The listing under a protocol, and the exclusions if the user wrote them."""
-    name, protocol = _find(choice or listing.default_protocol, listing)
-    kept: list[Entry] = []
-    findings, left_out, remedy = list(listing.findings), Counter[str](), "Choose another --protocol"
+def apply_protocol(listing: Listing, choice: str, own: Protocol | None) -> Listing:
+    """Return the listing under the user's `own` protocol, or else under the built-in one of this name."""
+    name = Path(choice).name if own else plain(choice)
+    protocol = own or _built_in(name, listing)
+    known_labels = listing.source.description.labels if listing.source.description and not own else ()
+    entries, findings, left_out = [], list(listing.findings), Counter[str]()
+    remedy = "Choose another --protocol"
     for entry in listing.entries:
         clip = entry.clip
         if protocol.labels is not None and clip.label not in protocol.labels:
             left_out[clip.label] += 1
-            if name in NAMES and clip.label not in _SHEET_LABELS[clip.dataset]:
-                problem = f"it has an {unknown('label', clip.label, _SHEET_LABELS[clip.dataset])}"
+            if known_labels and clip.label not in known_labels:  # a slip must not quietly cost its clip
+                problem = f"its emotion column has an {unknown('label', clip.label, known_labels)}"
                 findings.append(
                     Finding.fault(clip.id, problem, "Correct the sheet, or write a protocol file")
                 )
         elif any(names_clip(pattern, clip.dataset, clip.subject, clip.name) for pattern in protocol.exclude):
             findings.append(Finding(clip.id, f"the protocol {name} excludes it", "left out", remedy))
         else:
-            kept.append(
-                replace(entry, clip=replace(clip, label=(protocol.labels or {}).get(clip.label, clip.label)))
-            )
+            label = protocol.labels[clip.label] if protocol.labels else clip.label
+            entries.append(replace(entry, clip=replace(clip, label=label)))
     if left_out:
         counts = ", ".join(f"{count} {label}" for label, count in left_out.most_common())
-        findings.append(
-            Finding(listing.source.name, f"the protocol {name} has no class for {counts}", "left out", remedy)
-        )
-    return Listing(
-        replace(listing.source, protocol=name), kept, findings
-    ), () if name in NAMES else protocol.exclude
+        problem = f"the protocol {name} has no class for {counts}"
+        findings.append(Finding(listing.source.name, problem, "left out", remedy))
+    return replace(listing, source=replace(listing.source, protocol=name), entries=entries, findings=findings)

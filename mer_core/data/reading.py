@@ -1,23 +1,23 @@
-"""From the paths that a user gives to Datasets, without decoding a frame."""
+"""From the paths and options that a user gives to Datasets, without decoding a frame."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
+from typing import Any, Literal
 
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 
-from mer_core.data.catalogue import CATALOGUE
+from mer_core.data.catalogue import CATALOGUE, dataset_name, dataset_title
 from mer_core.data.clips import Box, Clip
-from mer_core.data.dataset import Dataset, Finding
-from mer_core.data.entries import Entry, Listing, resolve
-from mer_core.data.layouts import explore, is_sheet
-from mer_core.data.licensed import CodingSheet, list_licensed, read_coding_sheet
-from mer_core.data.names import dataset_name, names_clip, plain
-from mer_core.data.precomputed import list_precomputed
-from mer_core.data.protocols import apply_protocol
-from mer_core.data.table import list_table, read_table
+from mer_core.data.dataset import Dataset
+from mer_core.data.entries import Entry, Listing, is_blank, resolve
+from mer_core.data.findings import Finding
+from mer_core.data.listing import list_path
+from mer_core.data.names import names_clip, plain, subject_key
+from mer_core.data.people import identify
+from mer_core.data.protocols import apply_protocol, read_protocol
 from mer_core.errors import UserError, unknown
 from mer_core.settings import Settings
 
@@ -27,40 +27,48 @@ class Reading(Settings):
 
     protocol: str | None = None  # megc, five-class, all or a YAML file; each dataset has a default
     sheets: tuple[Path, ...] = ()  # coding sheets to use in place of those found
-    cropped: bool | tuple[str, ...] = (
-        False  # the frames show the face alone: in all datasets, or in those named
-    )
-    fps: PositiveFloat | None = None  # of the clips in a table that has no fps for them
-    boxes: dict[str, Box] = {}  # noqa: RUF012  (clip to crop, in place of face detection)
+    cropped: bool | tuple[str, ...] = False  # the frames show the face alone: in all datasets, or in these
+    fps: PositiveFloat | None = None
+    boxes: dict[str, Box] = Field(default_factory=dict)  # a clip's crop, in place of face detection
     exclude: tuple[str, ...] = ()
+    subjects: Literal["same", "different"] | None = None  # what equal names in two own tables mean
+
+    @field_validator("cropped", mode="before")
+    @classmethod
+    def _a_name_is_a_list_of_one(cls, value: Any) -> Any:
+        is_name = isinstance(value, str) and value.lower() not in ("true", "false", "yes", "no", "on", "off")
+        return [value] if is_name else value
 
 
 def read_datasets(
-    paths: Iterable[str | Path], reading: Reading, protocol: str | None = None
+    paths: Iterable[str | Path], reading: Reading, protocol: str | None = None, fps_is_shared: bool = False
 ) -> list[Dataset]:
-    """One Dataset for each found under the paths. Faults of single clips become findings.
+    """Return a Dataset for each one found under the paths. Faults of single clips become findings.
 
-    `protocol` takes the place of the three classic datasets' default.
+    `protocol` replaces the default of the three classic datasets, unless `reading` names one.
+    `fps_is_shared` means that `reading.fps` was given for other data too, and so need not apply here.
     """
-    given = [read_coding_sheet(_existing(path)) for path in reading.sheets]
+    sheets = [_existing(path) for path in reading.sheets]
     listings: list[Listing] = []
     for path in paths:
-        listings += _list(
-            _existing(path), reading, given, taken={listing.source.name for listing in listings}
-        )
-    names = [listing.source.name for listing in listings]
-    for name in () if isinstance(reading.cropped, bool) else reading.cropped:
-        if plain(name) not in {*map(plain, names), *CATALOGUE}:
-            raise UserError(unknown("dataset", name, names))
+        listings += list_path(_existing(path), sheets, reading.fps, {each.source.name for each in listings})
+    for sheet in set(sheets).difference(*(listing.sheets for listing in listings)):
+        raise UserError(f"{sheet.name} was given with --sheet, but it lists none of the datasets given")
+    listings = _with_fps(_with_people_settled(listings, reading.subjects), reading.fps, fps_is_shared)
+
     listed = [entry.clip for listing in listings for entry in listing.entries]
+    own_protocol = read_protocol(reading.protocol, listings)
+    _check_patterns(
+        [*reading.exclude, *reading.boxes, *(own_protocol.exclude if own_protocol else ())], listed
+    )
+    cropped = _cropped_datasets(reading.cropped, listings)
     datasets = []
-    for whole in listings:
-        listing, exclusions = apply_protocol(
-            whole, reading.protocol or (protocol if whole.default_protocol == "megc" else None)
-        )
-        _check_patterns(exclusions, listed)
-        datasets.append(_resolve_all(listing, reading))
-    _check_patterns([*reading.exclude, *reading.boxes], listed)
+    for listing in listings:
+        default = listing.source.description.default_protocol if listing.source.description else "all"
+        choice = reading.protocol or (protocol if protocol and default == "megc" else default)
+        dataset = _resolve_all(apply_protocol(listing, choice, own_protocol), reading, cropped)
+        left_out = {entry.clip.person for entry in listing.entries} - set(dataset.subjects)
+        datasets.append(replace(dataset, people_left_out=tuple(sorted(left_out))))
     return datasets
 
 
@@ -70,53 +78,108 @@ def _existing(path: str | Path) -> Path:
     return found.resolve() if ".." in found.parts else found
 
 
-def _list(path: Path, reading: Reading, given: Sequence[CodingSheet], taken: set[str]) -> list[Listing]:
-    if path.is_dir():
-        tree = explore(path)
-        if tree.copies:
-            return [
-                list_licensed(name, copies, tree.sheets, given, reading.fps)
-                for name, copies in sorted(tree.copies.items())
-            ]
-        path = _only_table(path)
-    name = path.stem
-    while name in taken:  # two tables called clips.csv are two datasets
-        name += "+"
-    if path.suffix.lower() == ".npz":
-        return [list_precomputed(path, name)]
-    if not is_sheet(path.name):
-        raise UserError(f"{path.name} is not a dataset folder, a table of clips (csv, xlsx, xls) or an .npz")
-    try:
-        sheet = read_coding_sheet(path)
-    except UserError:
-        return [list_table(path, name, reading.fps)]
-    if copies := explore(path.parent).copies.get(sheet.dataset):
-        return [list_licensed(sheet.dataset, copies, [], [sheet], reading.fps)]
-    with suppress(UserError):
-        if any((path.parent / row.get("path", "?")).exists() for row in read_table(path).rows.values()):
-            return [list_table(path, name, reading.fps)]
-    raise UserError(
-        f"{path.name} is a coding sheet with no frames beside it: give their folder, and this with --sheet"
-    )
+def _with_people_settled(listings: list[Listing], subjects: str | None) -> list[Listing]:
+    """Stop where equal names in two datasets may or may not be one person, unless the user has said which."""
+    given = Counter(name for each in listings for name in {entry.clip.dataset for entry in each.entries})
+    for name in sorted(given.keys() & CATALOGUE.keys()):
+        if given[name] > 1 and any(each.source.name == name for each in listings):
+            raise UserError(f"{dataset_title(name)}'s subjects are given twice, and would leak across folds")
+    # A dataset that is named after its file is one for which nobody has said whom it filmed.
+    unsaid = [each for each in listings if each.source.name not in CATALOGUE and given[each.source.name]]
+    if subjects == "same" and len(unsaid) > 1:
+        listings = [_merged(unsaid), *(each for each in listings if each not in unsaid)]
+
+    people: dict[str, dict[str, str]] = defaultdict(dict)
+    for clip in (entry.clip for listing in listings for entry in listing.entries):
+        people[clip.dataset].setdefault(subject_key(clip.subject), clip.subject)
+    file_names, notes = {each.source.name for each in unsaid}, []
+    for first, second in combinations(people, 2):
+        shared = [name for key, name in people[first].items() if key in people[second]]
+        if not shared or subjects == "different" or {first, second} <= CATALOGUE.keys():
+            continue
+        problem = f"{first} and {second} both have subjects called {', '.join(map(repr, shared[:3]))}"
+        if {first, second} & file_names and not {first, second} & CATALOGUE.keys():
+            remedy = (
+                "If they are the same people, give --subjects same; if not, give --subjects different, "
+                "or name each table's dataset in a column `dataset`"
+            )
+            notes.append(Finding.fault(first, problem, remedy))
+        else:
+            remedy = "If they are the same people, give their rows one name in the column `dataset`"
+            notes.append(Finding(first, problem, "taken as different people", remedy))
+    listings = _with_one_spelling(listings)
+    return [replace(listings[0], findings=[*listings[0].findings, *notes]), *listings[1:]]
 
 
-def _only_table(folder: Path) -> Path:
-    def tables() -> Iterator[Path]:
-        for file in sorted(folder.iterdir()):
-            with suppress(UserError):
-                if is_sheet(file.name) and read_table(file):
-                    yield file
+def _merged(listings: Sequence[Listing]) -> Listing:
+    """Make one dataset of several tables of the same people."""
+    name, entries = "+".join(each.source.name for each in listings), []
+    for listing in listings:
+        for entry in listing.entries:
+            if (clip := entry.clip).dataset == listing.source.name:
+                clip = replace(clip, dataset=name, name=f"{clip.dataset}_{clip.name}")
+            entries.append(replace(entry, clip=clip))
+    source = replace(listings[0].source, name=name, sheet="", description=None)
+    return Listing(source, entries, [finding for each in listings for finding in each.findings])
 
-    match list(tables()):
-        case [table]:
-            return table
-        case [first, second, *_]:
-            raise UserError(f"{first} and {second} both list clips: give the one that you mean")
-    raise UserError(
-        f"no dataset was found in {folder}. Expected are clip folders such as sub01/EP02_01f (CASME II), "
-        "s1/micro/negative/s1_ne_01 (SMIC), 006/006_1_2 (SAMM) or spNO.1_b_166 (CAS(ME)³), unpacked; "
-        "or a table with the columns path, subject and label"
-    )
+
+def _with_one_spelling(listings: list[Listing]) -> list[Listing]:
+    """Two tables of one dataset may spell a subject in two ways."""
+    own = [entry.clip for each in listings for entry in each.entries if entry.clip.dataset not in CATALOGUE]
+    people, findings = identify("", [clip.dataset for clip in own], [clip.subject for clip in own])
+    renamed = {clip: replace(clip, dataset=a, subject=b) for clip, (a, b) in zip(own, people, strict=True)}
+    return [
+        replace(
+            listing,
+            entries=[replace(entry, clip=renamed.get(entry.clip, entry.clip)) for entry in listing.entries],
+            findings=[*listing.findings, *(findings if listing is listings[0] else [])],
+        )
+        for listing in listings
+    ]
+
+
+def _with_fps(listings: list[Listing], fps: float | None, is_shared: bool) -> list[Listing]:
+    """Give `--fps` to the clips that have no rate. If there are none, it is meant for a known dataset."""
+
+    def lacks_rate(entry: Entry) -> bool:
+        return entry.frames is not None and not entry.clip.fps and is_blank(entry.cells.get("fps", ""))
+
+    if not fps:
+        return listings
+    entries = [entry for listing in listings for entry in listing.entries]
+    needed = is_shared or any(map(lacks_rate, entries))
+    if not needed and not any(entry.clip.fps or entry.cells.get("fps") == f"{fps:g}" for entry in entries):
+        raise UserError(f"--fps {fps:g} applies to no clip: each has its own rate, or holds no frames")
+    changed = []
+    for listing in listings:
+        own_rate = listing.source.description and listing.source.description.fps
+        overridden = bool(own_rate and own_rate != fps and not needed)
+        findings = list(listing.findings)
+        if own_rate and own_rate != fps:
+            problem = f"it was filmed at {own_rate:g} fps, and --fps gives {fps:g}"
+            action = f"read at {fps:g} fps" if overridden else "--fps is used only for clips without a rate"
+            findings.append(Finding(listing.source.name, problem, action, "Check that this is meant"))
+        entries = [
+            replace(entry, clip=replace(entry.clip, fps=fps)) if overridden or lacks_rate(entry) else entry
+            for entry in listing.entries
+        ]
+        source = replace(listing.source, altered=overridden)
+        changed.append(replace(listing, source=source, entries=entries, findings=findings))
+    return changed
+
+
+def _cropped_datasets(cropped: bool | Sequence[str], listings: Sequence[Listing]) -> set[str]:
+    """Return the datasets that the user calls cropped. A table's name stands for all of its rows."""
+    names = {each.source.name: {entry.clip.dataset for entry in each.entries} for each in listings}
+    names |= {name: {name} for own in list(names.values()) for name in own if name not in names}
+    if isinstance(cropped, bool):
+        return set(names) if cropped else set()
+    by_spelling, chosen = {plain(name): own for name, own in names.items()}, set()
+    for text in cropped:
+        if plain(text) not in by_spelling and not dataset_name(text):
+            raise UserError(f"cropped: {unknown('dataset', text, names)}")
+        chosen |= by_spelling.get(plain(text)) or {str(dataset_name(text))}
+    return chosen
 
 
 def _names(pattern: str, clip: Clip) -> bool:
@@ -136,57 +199,36 @@ def _check_patterns(patterns: Iterable[str], clips: Sequence[Clip]) -> None:
             raise UserError(unknown("clip", pattern, [clip.id for clip in clips]))
 
 
-def _with_options(entry: Entry, reading: Reading) -> Entry:
-    clip = entry.clip
-    said_cropped = (
-        reading.cropped
-        if isinstance(reading.cropped, bool)
-        else plain(clip.dataset) in map(plain, reading.cropped)
-    )
-    box = next((box for pattern, box in reading.boxes.items() if _names(pattern, clip)), None)
-    return replace(entry, clip=replace(clip, cropped=clip.cropped or said_cropped, box=box))
-
-
-def _resolve_all(listing: Listing, reading: Reading) -> Dataset:
-    clips, findings, excluded = [], list(listing.findings), 0
-    seen = Counter[str]()
+def _resolve_all(listing: Listing, reading: Reading, cropped: set[str]) -> Dataset:
+    clips, findings, excluded, seen = [], list(listing.findings), 0, set()
     for entry in sorted(listing.entries, key=lambda entry: entry.clip.id):
         clip = entry.clip
-        seen[clip.id] += 1
+        box = next((box for pattern, box in reading.boxes.items() if _names(pattern, clip)), None)
         if any(_names(pattern, clip) for pattern in reading.exclude):
-            findings.append(
-                Finding(
-                    clip.id,
-                    "you excluded it",
-                    "left out; the protocol is incomplete",
-                    "Drop it from --exclude",
-                )
-            )
+            action = "left out; the protocol is incomplete"
+            findings.append(Finding(clip.id, "you excluded it", action, "Drop it from --exclude"))
             excluded += 1
-        elif seen[clip.id] > 1:
+        elif clip.id in seen:
             findings.append(Finding.bad_clip(clip.id, "it is listed twice", "Remove one of its rows"))
         elif clip.precomputed is not None:
+            if box:
+                raise UserError(f"--box cannot crop {clip.id}, which holds precomputed inputs")
             clips.append(clip)
         else:
+            clip = replace(clip, cropped=clip.cropped or clip.dataset in cropped, box=box)
             try:
-                clip, noticed = resolve(_with_options(entry, reading))
+                clip, noticed = resolve(replace(entry, clip=clip))
                 clips.append(clip)
                 findings += noticed
             except (UserError, OSError) as error:
                 findings.append(Finding.bad_clip(clip.id, error))
-    name = listing.source.name
-    if not listing.entries or excluded == len(listing.entries):
+        seen.add(clip.id)
+
+    name, total = listing.source.name, len(listing.entries)
+    if excluded == total:
         findings.append(Finding.fault(name, "it has no clips", "Check its rows and the protocol"))
-    if unknown_apex := sum(
-        entry.clip.precomputed is None and "apex" not in entry.cells for entry in listing.entries
-    ):
-        problem = f"{unknown_apex} of its {len(listing.entries)} clips have no annotated apex"
-        findings.append(
-            Finding(
-                name,
-                problem,
-                "estimated for methods that need one",
-                "A sheet or table can give it in an apex column",
-            )
-        )
+    if without := sum(each.clip.precomputed is None and "apex" not in each.cells for each in listing.entries):
+        problem = f"{without} of its {total} clips have no annotated apex"
+        remedy = "A sheet or table can give it in an apex column"
+        findings.append(Finding(name, problem, "estimated for methods that need one", remedy))
     return Dataset(tuple(clips), (replace(listing.source, excluded=excluded),), tuple(findings))

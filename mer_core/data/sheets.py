@@ -27,7 +27,16 @@ ANNOTATIONS: Columns = {
     "apex": ("apex", "apexframe"),
     "offset": ("offset", "offsetframe"),
     "units": ("actionunits", "actionunit", "units", "aus", "au"),
+    "fps": ("fps", "framerate"),
 }
+
+
+class NoHeader(UserError):
+    """The file can be read, but it is a sheet of something else."""
+
+
+def is_sheet(name: str) -> bool:
+    return name.lower().endswith(SHEET_SUFFIXES) and not name.startswith((".", "~$"))
 
 
 @dataclass(frozen=True)
@@ -40,11 +49,11 @@ class Sheet:
 def read_sheets(
     path: Path, columns: Columns, required: Collection[str], max_bytes: int = MAX_BYTES
 ) -> list[Sheet]:
-    """Every tab of a file that has the required columns; at least one."""
+    """Return every tab of a file that has the required columns. There is at least one."""
     if path.stat().st_size > max_bytes:
         raise UserError(f"{path.name} is past the limit of {max_bytes // 10**6} MB for a sheet")
     sheets, closest = [], set[str]()
-    for tab, grid in _grids(path):
+    for tab, grid in grids(path):
         for line, cells in enumerate(grid[:_HEADER_WITHIN], 1):
             places = _places(cells, columns)
             if places.keys() >= set(required):
@@ -53,15 +62,17 @@ def read_sheets(
             closest = max(closest, places.keys() & set(required), key=len)
     if not sheets:
         missing = ", ".join(f"'{name}'" for name in required if name not in closest)
-        raise UserError(f"{path.name} has no column {missing}: its header needs {', '.join(required)}")
+        raise NoHeader(f"{path.name} has no column {missing}: its header needs {', '.join(required)}")
     return sheets[:1] if path.suffix.lower() in TEXT_SUFFIXES else sheets
 
 
-def _grids(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
-    """A workbook's tabs, or a text file as split by each separator."""
+def grids(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
+    """Yield a workbook's tabs, or a text file as split by each separator."""
     try:
         if path.suffix.lower() in TEXT_SUFFIXES:
             text = path.read_text(encoding="utf-8-sig")
+            if "\0" in text:  # UTF-16 without its mark
+                raise UnicodeError
             for separator in ",;\t|":
                 lines = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
                 yield separator, [[_text(cell) for cell in cells] for cells in lines]
@@ -71,7 +82,7 @@ def _grids(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
             for tab in book.sheet_names:
                 grid = book.get_sheet_by_name(tab, load_merged_cells=False).to_python(skip_empty_area=False)
                 yield tab, [[_text(cell) for cell in cells] for cells in grid]
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise UserError(f"{path.name} is not UTF-8 text: save it as 'CSV UTF-8' or as xlsx") from None
     except (CalamineError, csv.Error) as error:
         raise UserError(f"{path.name} cannot be read as a sheet: {error}") from None

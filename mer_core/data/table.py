@@ -3,10 +3,13 @@
 from collections import defaultdict
 from pathlib import Path
 
+from mer_core.data.catalogue import SYNTHETIC
 from mer_core.data.clips import Clip
-from mer_core.data.dataset import Finding, Source
-from mer_core.data.entries import Entry, Listing, is_blank
-from mer_core.data.names import class_name, dataset_name, subject_key, subject_name, usual_spellings
+from mer_core.data.dataset import Source
+from mer_core.data.entries import Entry, Listing, is_missing
+from mer_core.data.findings import Finding
+from mer_core.data.names import class_name
+from mer_core.data.people import identify
 from mer_core.data.sheets import ANNOTATIONS, Row, Sheet, read_sheets
 from mer_core.errors import UserError
 
@@ -16,7 +19,6 @@ _COLUMNS = {
     "path": ("path", "filepath", "file", "video", "folder", "filename"),
     "name": ("clip",),
     "dataset": ("dataset",),
-    "fps": ("fps", "framerate"),
     "cropped": ("cropped",),
     "box": ("box",),
 }
@@ -29,7 +31,7 @@ def read_table(path: Path) -> Sheet:
     return sheet
 
 
-def list_table(path: Path, name: str, fps: float | None) -> Listing:
+def list_table(path: Path, name: str) -> Listing:
     sheet = read_table(path)
     rows, findings = [], []
     if sheet.unused:
@@ -37,52 +39,37 @@ def list_table(path: Path, name: str, fps: float | None) -> Listing:
         findings.append(
             Finding(name, problem, "ignored", "Check their spelling if they were meant to be read")
         )
+    # A row without a dataset, among rows with one, could be any of those datasets' people.
+    has_datasets = any("dataset" in row for row in sheet.rows.values())
+    required = [*_REQUIRED, "dataset"] if has_datasets else _REQUIRED
     for line, row in sheet.rows.items():
-        if empty := [
-            column
-            for column in _REQUIRED
-            if column not in row or (row[column].lower() != "none" and is_blank(row[column]))
-        ]:
+        if empty := [column for column in required if is_missing(row.get(column, ""))]:
             findings.append(Finding.bad_line(path.name, line, empty))
         else:
             rows.append(row)
-    usual = usual_spellings(row["subject"] for row in rows if not dataset_name(row.get("dataset", "")))
-    findings += [
-        Finding(
-            name,
-            f"subject '{subject}' is also spelt '{other}'",
-            "taken as one person",
-            "If they are two, rename one",
-        )
-        for other, subject in usual.items()
-        if other != subject
-    ]
-    entries = []
+    datasets = [row.get("dataset", "").removesuffix(SYNTHETIC) for row in rows]
+    people, spellings = identify(name, datasets, [row["subject"] for row in rows])
+    findings += spellings
     files = [path.parent / Path(row["path"].replace("\\", "/")).expanduser() for row in rows]
-    for row, file, clip_name in zip(rows, files, _clip_names(rows, files), strict=True):
-        # Only a catalogued dataset tells people apart: "train" and "test" may well share a subject.
-        known = dataset_name(row.get("dataset", ""))
-        subject = subject_name(known, row["subject"]) if known else usual[row["subject"]]
-        entries.append(
-            Entry(
-                Clip(known or name, subject, clip_name, class_name(row["label"]), fps or 0, cropped=False),
-                file,
-                row,
-            )
+    entries = [
+        Entry(Clip(*person, clip_name, class_name(row["label"]), cropped=False), file, row)
+        for row, file, person, clip_name in zip(
+            rows, files, people, _clip_names(rows, files, people), strict=True
         )
+    ]
     return Listing(Source(name, "a table of clips", sheet=path.name), entries, findings)
 
 
-def _clip_names(rows: list[Row], files: list[Path]) -> list[str]:
-    """The file's name, with its onset or its folders where needed to tell a subject's clips apart."""
+def _clip_names(rows: list[Row], files: list[Path], people: list[tuple[str, str]]) -> list[str]:
+    """Name each clip after its file. Its onset or its folders tell a subject's namesakes apart."""
     names, marks = [], []
     for row, file in zip(rows, files, strict=True):
         names.append(row.get("name") or (file.name if file.is_dir() else file.stem))
         marks.append((row.get("onset", ""), file.parent.name, file.parent.parent.name, file.suffix[1:]))
     for mark in zip(*marks, strict=True):
         namesakes = defaultdict(list)
-        for at, row in enumerate(rows):
-            namesakes[dataset_name(row.get("dataset", "")), subject_key(row["subject"]), names[at]].append(at)
+        for at, person in enumerate(people):
+            namesakes[person, names[at]].append(at)
         for group in namesakes.values():
             if len({mark[at] for at in group}) > 1:
                 for at in group:

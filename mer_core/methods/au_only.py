@@ -1,13 +1,14 @@
-"""The control for fusion: how far action units alone go, without a single pixel."""
+"""How far action units alone go, without a single pixel."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
+from mer_core import deferred
 from mer_core.methods.base import Method, TrainingSet, Weights
-from mer_core.methods.units import UnitInputs, UnitSource
+from mer_core.methods.inputs import Units, UnitSettings
 
 
 @dataclass(frozen=True)
@@ -16,41 +17,36 @@ class LinearPredictor:
     intercepts: np.ndarray
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        from scipy.special import softmax
-
-        return softmax(inputs @ self.slopes.T + self.intercepts, axis=1)
+        return deferred.special.softmax(inputs @ self.slopes.T + self.intercepts, axis=1)
 
     def weights(self) -> Weights:
         return {"slopes": self.slopes, "intercepts": self.intercepts}
 
 
-class AuOnly(Method):
-    """A class-balanced logistic regression."""
+class AuOnly(UnitSettings, Method):
+    """A class-balanced logistic regression on a clip's action units (AUs).
+
+    Parameters
+    ----------
+    units : "annotated" or "estimated"
+        Annotated units make it an oracle.
+    """
 
     name: ClassVar[str] = "au-only"
-    storable: ClassVar[bool] = True
+    varied_in_paper: ClassVar[frozenset[str]] = frozenset({"units"})
 
-    units: UnitSource = "annotated"
-
-    @property
-    def inputs(self) -> UnitInputs:
-        return UnitInputs(units=self.units)
+    units: Literal["estimated", "annotated"] = "annotated"
 
     @property
-    def oracle(self) -> bool:
-        return self.units == "annotated"
+    def inputs(self) -> Units:
+        return self.shared_with(Units)
 
     def fit(self, training: TrainingSet, device: str) -> Iterator[LinearPredictor]:
-        from sklearn.linear_model import LogisticRegression
-
-        slopes, intercepts = (
-            np.zeros((training.classes, training.inputs.shape[1])),
-            np.zeros(training.classes),
-        )
+        slopes = np.zeros((training.classes, training.inputs.shape[1]))
+        intercepts = np.zeros(training.classes)
         if training.classes > 1:
-            model = LogisticRegression(class_weight="balanced", max_iter=1000).fit(
-                training.inputs, training.targets
-            )
+            model = deferred.linear_model.LogisticRegression(class_weight="balanced", max_iter=1000)
+            model.fit(training.inputs, training.targets)
             rows = len(model.coef_)  # two classes get one row, that of the second against the first
             slopes[-rows:], intercepts[-rows:] = model.coef_, model.intercept_
         yield LinearPredictor(slopes, intercepts)

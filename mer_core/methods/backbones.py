@@ -4,15 +4,13 @@ import hashlib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from mer_core import deferred
 from mer_core.errors import UserError, unknown
 from mer_core.methods.base import Stage
-
-if TYPE_CHECKING:
-    from mer_core.models.encoder import MaskedEncoder
 
 
 @dataclass(frozen=True)
@@ -43,17 +41,11 @@ BACKBONES = {
 _LADDERS = (("B/16", "L/16", "H/14"), ("Ti/16", "S/16", "B/16"), ("nano", "micro", "mini"))
 
 
-def ladder(name: str) -> tuple[str, ...]:
-    """Three sizes to compare, this one among them."""
-    return next((sizes for sizes in _LADDERS if name in sizes), (name,))
-
-
 @cache
 def find_backbone(name: str) -> Backbone:
     if name in BACKBONES:
         return BACKBONES[name]
-    import timm
-    import torch
+    timm, torch = deferred.timm, deferred.torch
 
     if name not in (known := timm.list_pretrained(["vit_*", "deit*"])):
         raise UserError(unknown("backbone", name, [*BACKBONES, *known]))
@@ -70,15 +62,22 @@ def find_backbone(name: str) -> Backbone:
     )
 
 
+def _downloaded(weights: str) -> Path | None:
+    file = deferred.huggingface_hub.try_to_load_from_cache(f"timm/{weights}", "model.safetensors")
+    return Path(file) if isinstance(file, str) else None
+
+
 @cache
 def _download(weights: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
+    if file := _downloaded(weights):
+        return file
     try:
-        return Path(hf_hub_download(f"timm/{weights}", "model.safetensors"))
-    except OSError:
+        return Path(deferred.huggingface_hub.hf_hub_download(f"timm/{weights}", "model.safetensors"))
+    except Exception as error:  # its HTTP library has errors of its own, and has changed between versions
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise UserError(
-            f"cannot download timm/{weights} from Hugging Face: connect once, or use --set imagenet=false"
+            f"cannot download timm/{weights} from Hugging Face ({cause}). "
+            "Try again when connected, or use --set imagenet=false"
         ) from None
 
 
@@ -123,14 +122,26 @@ class ImagePath(Stage):
         """Forward and backward, for one image."""
         return 6 * self.vit.parameters * (1 + self.patches / (1 if self.mask == "none" else 4))
 
-    def outside_key(self) -> str:
-        return "" if self.from_scratch else _digest(self.vit.weights)
+    @property
+    def uses_device(self) -> bool:
+        return True
 
-    def encoder(self, load_imagenet: bool = False) -> "MaskedEncoder":
-        import timm
+    @property
+    def comparable_backbones(self) -> tuple[str, ...]:
+        """Three sizes to compare, with this one among them."""
+        return next((sizes for sizes in _LADDERS if self.backbone in sizes), (self.backbone,))
 
-        from mer_core.models.encoder import MaskedEncoder
+    def outside_key(self, may_download: bool = True) -> str:
+        if self.from_scratch:
+            return ""
+        if not (may_download or _downloaded(self.vit.weights)):
+            return f"{self.vit.weights}, not yet downloaded"
+        return _digest(self.vit.weights)
 
+    def without_downloads(self) -> Self:
+        return self.but(imagenet=False)
+
+    def encoder(self, load_imagenet: bool = False) -> Any:
         vit, options = self.vit, dict[str, Any](num_classes=0, global_pool="token", img_size=self.size)
         if not vit.weights:
             options |= {
@@ -140,5 +151,8 @@ class ImagePath(Stage):
                 "num_heads": vit.heads,
             }
         elif load_imagenet and self.imagenet:
-            options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(_download(vit.weights))}}
-        return MaskedEncoder(timm.create_model(vit.weights or "vit_tiny_patch16_224", **options), self.mask)
+            # Older versions of timm take any file of these models for Google's .npz, unless told not to.
+            source = {"file": str(_download(vit.weights)), "custom_load": False}
+            options |= {"pretrained": True, "pretrained_cfg_overlay": source}
+        model = deferred.timm.create_model(vit.weights or "vit_tiny_patch16_224", **options)
+        return deferred.encoder.MaskedEncoder(model, self.mask)

@@ -3,56 +3,94 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from mer_core.data.clips import Clip
+from mer_core.errors import UserError
 from mer_core.settings import Settings
 
 Weights = dict[str, np.ndarray]
+Predictor = Callable[[np.ndarray], np.ndarray]  # (clips, ...) inputs to (clips, classes) probabilities
 
 
 class Inputs(Settings):
     """Turns one unlabelled clip into an array. Methods with equal Inputs share the stored arrays."""
 
-    needs_frames: ClassVar[bool] = True  # else it takes precomputed inputs too
+    @property
+    def needs_frames(self) -> bool:
+        """Else it takes precomputed inputs too."""
+        return True
+
+    @property
+    def reads_annotated_units(self) -> bool:
+        """Else the clip comes without them."""
+        return False
+
+    @property
+    def uses_apex(self) -> bool:
+        """Else its stored arrays hold for any apex."""
+        return True
+
+    @property
+    def has_one_shape(self) -> bool:
+        """Whether every clip's array must have the same shape."""
+        return True
 
     @abstractmethod
     def __call__(self, clip: Clip) -> np.ndarray: ...
 
-
-Predictor = Callable[[np.ndarray], np.ndarray]  # (clips, ...) inputs to (clips, classes) probabilities
+    def of(self, clip: Clip) -> np.ndarray:
+        """Return a clip's input, computed without sight of its label."""
+        return self(clip.unlabelled(with_units=self.reads_annotated_units))
 
 
 class Snapshot(Protocol):
     def weights(self) -> Weights: ...
 
     def checkpoint(self) -> Weights:
-        """All that is needed to go on from here."""
+        """Return all that is needed to go on from here."""
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """All that a fit is told. It holds nothing of the held-out subject."""
+    """All that a fit is told. It holds nothing of the held-out subject.
 
-    inputs: np.ndarray  # (clips, ...)
-    targets: np.ndarray  # (clips,) in 0..classes − 1
+    Attributes
+    ----------
+    inputs : array of shape (clips, ...)
+    targets : array of shape (clips,), each in 0..classes − 1
+    classes : int
+    seed : int
+    pretrained : dict or None
+        The weights from the method's pre-training.
+    subjects : array of shape (clips,)
+        A number for each clip's subject, for inner folds.
+    """
+
+    inputs: np.ndarray
+    targets: np.ndarray
     classes: int
     seed: int
-    pretrained: Weights | None = None  # of the method's pre-training
-    subjects: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # (clips,), for inner folds
+    pretrained: Weights | None = None
+    subjects: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
 
 class Stage(Settings):
-    """Anything that is fitted to clips."""
+    """Anything that is fitted to clips: a method, or its pre-training."""
 
     name: ClassVar[str]
-    mixed_precision: ClassVar[bool] = False  # on a CUDA device
+    mixed_precision: ClassVar[bool] = False  # on a CUDA device that has bfloat16
 
     @property
     @abstractmethod
     def inputs(self) -> Inputs: ...
+
+    @property
+    def uses_device(self) -> bool:
+        """Else it runs on the CPU, whichever device is chosen."""
+        return False
 
     @property
     def rounds(self) -> int:
@@ -65,12 +103,16 @@ class Stage(Settings):
         return 0
 
     def flops(self, inputs: Sequence[np.ndarray]) -> float:
-        """Roughly what a whole fit takes, for the estimate of time."""
+        """Return roughly what a whole fit takes, for the estimate of time."""
         return 1e7 * len(inputs)
 
-    def outside_key(self) -> str:
-        """Names whatever a fit reads besides its settings and inputs, such as downloaded weights."""
+    def outside_key(self, may_download: bool = True) -> str:
+        """Return a name for whatever a fit reads besides its settings and inputs."""
         return ""
+
+    def without_downloads(self) -> Self:
+        """Return a stage that takes as long to train, and downloads nothing."""
+        return self
 
 
 class Pretraining(Stage):
@@ -80,12 +122,47 @@ class Pretraining(Stage):
     def fit(
         self, inputs: Sequence[np.ndarray], seed: int, device: str, checkpoint: Weights | None = None
     ) -> Iterator[Snapshot]:
-        """Yield after each epoch, going on from the checkpoint if there is one."""
+        """Yield after each epoch. If there is a checkpoint, go on from it."""
+
+    @abstractmethod
+    def restore(self, weights: Weights) -> Any:
+        """Return the network that has these weights."""
 
 
 class Method(Stage):
-    storable: ClassVar[bool] = False
-    stackable: ClassVar[bool] = False
+    """The base of all methods. A subclass gives `inputs` and `fit`; its fields are its settings.
+
+    `method.but(name=value)` returns the same method with some settings changed.
+    """
+
+    name: ClassVar[str] = "custom"
+    ours: ClassVar[bool] = False  # designed by us, and in neither paper
+    varied_in_paper: ClassVar[frozenset[str]] = frozenset()  # the settings that its paper's tables vary
+
+    @property
+    def title(self) -> str:
+        """What its rows in a table are called."""
+        return type(self).__name__ if "name" not in vars(type(self)) else self.name
+
+    def settings(self) -> dict[str, Any]:
+        """Return its settings as JSON can hold them."""
+        return self.model_dump(mode="json", fallback=repr)
+
+    @property
+    def as_published(self) -> bool:
+        """Whether its score may stand beside published ones: it was not scaled down or otherwise changed."""
+        is_built_in = type(self).__module__.startswith("mer_core.")
+        return not is_built_in or self.changes().keys() <= self.varied_in_paper
+
+    @property
+    def storable(self) -> bool:
+        """Whether its predictor has `weights()`, which `restore` takes back."""
+        return type(self).restore is not Method.restore
+
+    @property
+    def stackable(self) -> bool:
+        """Whether `fit_stack` can train several of its folds as one."""
+        return False
 
     @property
     def pretraining(self) -> Pretraining | None:
@@ -94,7 +171,7 @@ class Method(Stage):
     @property
     def oracle(self) -> bool:
         """Whether it reads annotated action units, which all but give the label away."""
-        return False
+        return self.inputs.reads_annotated_units
 
     @property
     def control(self) -> "Method | None":
@@ -108,9 +185,9 @@ class Method(Stage):
     def fit_stack(
         self, pool: np.ndarray, trainings: Sequence[TrainingSet], device: str
     ) -> Iterator[Sequence[Predictor]]:
-        """If `stackable`: `fit` for several at once. Their `inputs` are row numbers in the pool."""
+        """If `stackable`, `fit` several at once. Their `inputs` are row numbers in the pool."""
         raise NotImplementedError
 
     def restore(self, weights: Weights, classes: int) -> Predictor:
-        """If `storable`: the predictor whose `weights()` these were."""
-        raise NotImplementedError
+        """Return the predictor whose `weights()` these were."""
+        raise UserError(f"{self.title} cannot be restored from arrays")

@@ -1,116 +1,130 @@
 """The field's usual baselines, and a plain SVM on flow that is hard to beat."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar, Literal
 
-import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from mer_core.data.clips import Clip
+from mer_core import deferred
 from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet, Weights
-from mer_core.methods.clip_inputs import Flow, Resampled
-from mer_core.methods.learners import NetworkMethod
-from mer_core.methods.svm import SvmPredictor, fit_svm
-from mer_core.motion.descriptors import bi_woof, lbp_top
+from mer_core.methods.inputs import Flow, FlowHistograms, HeadSettings, LbpHistograms
+from mer_core.methods.networks import NetworkMethod
+from mer_core.methods.svm import SvmPredictor, fit_svm, inner_uf1, radial_kernel
 
-if TYPE_CHECKING:
-    from torch import nn
+_C_CANDIDATES = (1.0, 10.0, 100.0)
 
 
 class _Svm(Method):
     """A class-balanced SVM with a radial kernel."""
 
-    storable: ClassVar[bool] = True
-
-    c: PositiveFloat = 1
+    c: PositiveFloat | Literal["inner"] = 1  # "inner" lets folds of the training subjects choose it
 
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
-        svm = fit_svm(_radial_kernel(training.inputs, training.inputs), training.targets, self.c)
-        yield self.restore(svm | {"examples": training.inputs}, training.classes)
+        kernel, c = radial_kernel(training.inputs, training.inputs), self.c
+        if c == "inner":
+            c = max(_C_CANDIDATES, key=lambda candidate: inner_uf1(kernel, training, candidate, folds=5))
+        svm = fit_svm(kernel, training.targets, c)
+        predictor = self.restore(svm | {"examples": training.inputs}, training.classes)
+        predictor.chosen = f"c={c:g}" if self.c == "inner" else ""
+        yield predictor
 
-    def restore(self, weights: Weights, classes: int) -> Predictor:
-        return SvmPredictor(lambda inputs: _radial_kernel(inputs, weights["examples"]), weights, classes)
-
-
-def _radial_kernel(inputs: np.ndarray, examples: np.ndarray) -> np.ndarray:
-    """As wide as scikit-learn's default."""
-    from sklearn.metrics.pairwise import rbf_kernel
-
-    new, known = (each.reshape(len(each), -1).astype(float) for each in (inputs, examples))
-    return rbf_kernel(new, known, 1 / (known.shape[1] * known.var() or 1))
-
-
-class _LbpInputs(Inputs):
-    blocks: int
-
-    def __call__(self, clip: Clip) -> np.ndarray:
-        return np.sqrt(lbp_top(Resampled(size=112, length=10)(clip)[0], self.blocks), dtype=np.float32)
+    def restore(self, weights: Weights, classes: int) -> SvmPredictor:
+        return SvmPredictor(lambda inputs: radial_kernel(inputs, weights["examples"]), weights, classes)
 
 
 class LbpTop(_Svm):
+    """Local binary patterns on three planes of a clip, and an SVM.
+
+    Parameters
+    ----------
+    blocks : int
+        The face is split into blocks × blocks histograms.
+    c : float or "inner"
+    """
+
     name: ClassVar[str] = "lbp-top"
 
-    blocks: int = Field(default=5, ge=1, le=28)  # a side
+    c: PositiveFloat | Literal["inner"] = "inner"
+    blocks: int = Field(default=5, ge=1, le=28)
 
     @property
     def inputs(self) -> Inputs:
-        return _LbpInputs(blocks=self.blocks)
+        return LbpHistograms(blocks=self.blocks)
 
 
-class _WoofInputs(Inputs):
-    needs_frames: ClassVar[bool] = False
+class BiWoof(HeadSettings, _Svm):
+    """Histograms of flow directions, weighted by magnitude and strain, and an SVM.
 
-    blocks: int
+    Parameters
+    ----------
+    blocks : int
+    c : float or "inner"
+    """
 
-    def __call__(self, clip: Clip) -> np.ndarray:
-        field = Flow(size=60, standardised=False)(clip)
-        field[:2] -= np.median(
-            field[:2], axis=(1, 2), keepdims=True
-        )  # precomputed flow need not be 0 at rest
-        histograms = bi_woof(field, self.blocks, directions=8).clip(min=0)
-        return np.sqrt(histograms / (histograms.sum() + 1e-12), dtype=np.float32)
-
-
-class BiWoof(_Svm):
     name: ClassVar[str] = "bi-woof"
 
     blocks: int = Field(default=5, ge=1, le=28)
 
     @property
     def inputs(self) -> Inputs:
-        return _WoofInputs(blocks=self.blocks)
+        return self.shared_with(FlowHistograms)
 
 
-class FlowSvm(_Svm):
+class FlowSvm(HeadSettings, _Svm):
+    """A class-balanced SVM on 28 × 28 optical flow.
+
+    Parameters
+    ----------
+    c : float or "inner"
+    """
+
     name: ClassVar[str] = "flow-svm"
 
     @property
     def inputs(self) -> Inputs:
-        return Flow()
+        return Flow(head=self.head)
 
 
-class Ststnet(NetworkMethod):
+class Ststnet(HeadSettings, NetworkMethod):
+    """STSTNet: sixteen filters on 28 × 28 flow and strain.
+
+    Parameters
+    ----------
+    epochs, batch_size, learning_rate, balanced
+        As in `NetworkMethod`.
+    """
+
     name: ClassVar[str] = "ststnet"
-    storable: ClassVar[bool] = True
-    stackable: ClassVar[bool] = True
+    has_quick_layers: ClassVar[bool] = True
+
+    @property
+    def stackable(self) -> bool:
+        return True
 
     @property
     def inputs(self) -> Inputs:
-        return Flow()
+        return Flow(head=self.head)
 
-    def network(self, classes: int) -> "nn.Module":
-        from mer_core.models.flow_networks import StstNet
-
-        return StstNet(classes)
+    def network(self, classes: int) -> Any:
+        return deferred.flow_networks.StstNet(classes)
 
 
 class OffApexnet(Ststnet):
+    """OFF-ApexNet: a convolutional stream each for horizontal and vertical flow.
+
+    Parameters
+    ----------
+    epochs, batch_size, learning_rate, balanced
+        As in `NetworkMethod`.
+    """
+
     name: ClassVar[str] = "off-apexnet"
 
     epochs: PositiveInt = 20
     learning_rate: PositiveFloat = 3e-4
 
-    def network(self, classes: int) -> "nn.Module":
-        from mer_core.models.flow_networks import OffApexNet
+    def network(self, classes: int) -> Any:
+        return deferred.flow_networks.OffApexNet(classes)
 
-        return OffApexNet(classes)
+    def flops(self, inputs: Any) -> float:
+        return 4 * super().flops(inputs)

@@ -1,32 +1,74 @@
 """Your own network or scikit-learn estimator as a method."""
 
+from __future__ import annotations
+
+import inspect
 import runpy
 import sys
-from collections.abc import Callable, Iterator
-from hashlib import sha256
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import field_serializer, field_validator
+import numpy as np
+from pydantic import Field, field_serializer, field_validator, model_validator
 
+from mer_core import deferred
 from mer_core.errors import UserError, unknown
 from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet
-from mer_core.methods.clip_inputs import Flow
-from mer_core.methods.learners import NetworkMethod, fit_estimator
-from mer_core.methods.objects import describe
+from mer_core.methods.custom_inputs import as_inputs
+from mer_core.methods.inputs import Flow
+from mer_core.methods.networks import NetworkMethod
+from mer_core.run.own_code import own_key
 
 if TYPE_CHECKING:
     from torch import Tensor, nn, optim
 
 
 class Custom(NetworkMethod):
-    name: ClassVar[str] = "custom"
+    """Your own network or scikit-learn estimator, with the same folds, store and statistics as ours.
 
-    model: Any  # an estimator, or a class or function that makes an nn.Module from the number of classes
+    Parameters
+    ----------
+    model : class, function or estimator
+        It makes an `nn.Module` from the number of classes, or it is a scikit-learn estimator.
+    sees : input, function of a Clip, or a list of them
+        The network gets one argument for each. An estimator gets them flattened and joined.
+    name : str
+        What its rows are called. By default, the model's name.
+    epochs, batch_size, learning_rate, balanced
+        As in `NetworkMethod`.
+    schedule : function
+        From the share of the training that is done, 0 to 1, to a factor on the learning rate.
+    augment : function
+        From a training batch's inputs to new ones.
+    loss : function
+        From logits and targets to the loss.
+    step : function
+        From the network, the list of a batch's inputs and its targets to the loss. It replaces `loss`.
+    optimiser : function
+        From the parameters to a torch optimiser.
+    **arguments
+        Any other name goes to the model, here and in `but`.
+    """
+
+    model: Any
     sees: Inputs = Flow()
-    augment: Callable | None = None  # of a training batch of inputs
-    loss: Callable | None = None  # of logits and targets
-    optimiser: Callable | None = None  # of the parameters
+    row_name: str = Field(default="", exclude=True)
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    schedule: Callable | None = None
+    augment: Callable | None = None
+    loss: Callable | None = None
+    step: Callable | None = None
+    optimiser: Callable | None = None
+
+    def __init__(self, /, **values: Any) -> None:
+        if "name" in values:
+            values["row_name"] = values.pop("name")
+        fields, accepted = type(self).model_fields, model_arguments(values.get("model"))
+        given = {name: values.pop(name) for name in list(values) if name not in fields}
+        for name in given.keys() - accepted.keys() if "**" not in accepted else ():
+            raise UserError(unknown("setting", name, {*fields, *accepted} - {"row_name", "arguments"}))
+        super().__init__(**values | {"arguments": values.get("arguments", {}) | given})
 
     @field_validator("model")
     @classmethod
@@ -41,13 +83,41 @@ class Custom(NetworkMethod):
             raise ValueError("give a scikit-learn estimator, or the class of an nn.Module")
         return model
 
-    @field_serializer("model", "augment", "loss", "optimiser")
+    @field_validator("sees", mode="before")
+    @classmethod
+    def _one_input(cls, sees: Any) -> Inputs:
+        return as_inputs(sees)
+
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> Self:
+        if self.step and self.loss:
+            raise ValueError("give step or loss, not both: a step returns the loss itself")
+        parts = [name for name in ("schedule", "augment", "loss", "step", "optimiser") if getattr(self, name)]
+        if parts and self._is_estimator:
+            raise ValueError(f"{parts[0]} is for networks, and this model is a scikit-learn estimator")
+        return self
+
+    @field_serializer("model", "schedule", "augment", "loss", "step", "optimiser")
     def _by_content(self, thing: Any) -> str | None:
-        return None if thing is None else sha256(repr(describe(thing)).encode()).hexdigest()[:32]
+        return None if thing is None else own_key(thing)
+
+    @field_serializer("arguments")
+    def _by_value(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        simple = bool | int | float | str | None
+        return {name: each if isinstance(each, simple) else own_key(each) for name, each in arguments.items()}
 
     @field_serializer("sees")
-    def _by_settings(self, sees: Inputs) -> str:
-        return repr(sees)
+    def _by_settings(self, sees: Inputs) -> list[Any]:
+        return [type(sees).__name__, sees.model_dump(mode="json")]
+
+    @property
+    def title(self) -> str:
+        own = getattr(self.model, "__name__", type(self.model).__name__).strip("<>")
+        return self.row_name or (own if type(self) is Custom else type(self).__name__)
+
+    @property
+    def as_published(self) -> bool:
+        return True  # it is the user's own work that they publish
 
     @property
     def inputs(self) -> Inputs:
@@ -58,48 +128,93 @@ class Custom(NetworkMethod):
         return hasattr(self.model, "get_params")
 
     @property
+    def storable(self) -> bool:
+        return not self._is_estimator
+
+    @property
+    def uses_device(self) -> bool:
+        return not self._is_estimator
+
+    @property
     def rounds(self) -> int:
         return 1 if self._is_estimator else self.epochs
 
-    def network(self, classes: int) -> "nn.Module":
-        return self.model(classes)
+    def network(self, classes: int) -> nn.Module:
+        return self.model(classes, **self.arguments)
 
-    def make_optimiser(self, network: "nn.Module") -> "optim.Optimizer":
+    def make_optimiser(self, network: nn.Module) -> optim.Optimizer:
         return self.optimiser(network.parameters()) if self.optimiser else super().make_optimiser(network)
 
+    def rate_factor(self, epochs_done: float) -> float:
+        return float(self.schedule(epochs_done / self.epochs)) if self.schedule else 1
+
     def batch_loss(
-        self, network: Callable, inputs: "Tensor", targets: "Tensor", weights: "Tensor"
-    ) -> "Tensor":
-        inputs = self.augment(inputs) if self.augment else inputs
-        return (
-            self.loss(network(inputs), targets)
-            if self.loss
-            else super().batch_loss(network, inputs, targets, weights)
-        )
+        self, network: Callable, inputs: Sequence[Tensor], targets: Tensor, class_weights: Tensor
+    ) -> Tensor:
+        if self.augment:
+            augmented = self.augment(*inputs)
+            inputs = list(augmented) if isinstance(augmented, list | tuple) else [augmented]
+        if self.step:
+            return self.step(network, inputs, targets)
+        if self.loss:
+            return self.loss(network(*inputs), targets)
+        return super().batch_loss(network, inputs, targets, class_weights)
 
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
-        import random
+        if self._is_estimator:
+            return iter([_fit_estimator(self.model, self.arguments, training)])
+        return super().fit(training, device)
 
-        import numpy as np
 
-        random.seed(training.seed)  # the user's code may draw from these too
-        np.random.seed(training.seed % 2**32)
-        return (
-            iter([fit_estimator(self.model, training)])
-            if self._is_estimator
-            else super().fit(training, device)
-        )
+def model_arguments(model: Any) -> dict[str, Any]:
+    """Return the names that a model takes besides the number of classes. "**" stands for any name."""
+    if hasattr(model, "get_params"):
+        return (model() if isinstance(model, type) else model).get_params()
+    try:
+        parameters = list(inspect.signature(model).parameters.values())[1:]
+    except (TypeError, ValueError):
+        return {}
+    return {"**" if each.kind is each.VAR_KEYWORD else each.name: each.default for each in parameters}
+
+
+def _flattened(inputs: np.ndarray) -> np.ndarray:
+    fields = [inputs[name] for name in inputs.dtype.names] if inputs.dtype.names else [inputs]
+    return np.hstack([field.reshape(len(inputs), -1) for field in fields])
+
+
+def _fit_estimator(estimator: Any, arguments: dict[str, Any], training: TrainingSet) -> Predictor:
+    """Fit a fresh copy, seeded wherever it is not."""
+    fresh = deferred.sklearn_base.clone(estimator).set_params(**arguments)
+    if training.classes == 1:
+        fresh = deferred.dummy.DummyClassifier()
+    for name, value in fresh.get_params().items():
+        if name.endswith("random_state") and value is None:
+            fresh.set_params(**{name: training.seed % 2**32})
+    fresh.fit(_flattened(training.inputs), training.targets)
+
+    def probabilities(inputs: np.ndarray) -> np.ndarray:
+        if hasattr(fresh, "predict_proba"):
+            return fresh.predict_proba(_flattened(inputs))
+        if not hasattr(fresh, "decision_function"):
+            return np.eye(training.classes)[fresh.predict(_flattened(inputs))]
+        margins = fresh.decision_function(_flattened(inputs))  # their softmax stands in for probabilities
+        return deferred.special.softmax(margins if margins.ndim == 2 else np.outer(margins, [0, 1]), axis=1)
+
+    return probabilities
 
 
 def method_from_file(choice: str) -> Method:
-    """`my.py:name`, where name is a method, an estimator or a network's class. This runs the file."""
+    """Run a file, and return the method that `my.py:name` names: a method, an estimator or a class."""
     path, _, name = choice.rpartition(":")
     if not (file := Path(path)).is_file():
         raise UserError(f"{path} does not exist")
     sys.path.append(str(file.absolute().parent))  # for the modules beside it
     names = runpy.run_path(str(file), run_name="user_method")
     if name not in names:
-        raise UserError(
-            unknown(f"name in {file.name}", name, [key for key in names if not key.startswith("_")])
-        )
-    return names[name] if isinstance(names[name], Method) else Custom(model=names[name])
+        raise UserError(unknown(f"name in {file.name}", name, [key for key in names if key[0] != "_"]))
+    found = names[name]
+    if isinstance(found, type) and issubclass(found, Method):
+        return found()
+    if not isinstance(found, Method):
+        return Custom(model=found, name=name)
+    return found.but(name=name) if isinstance(found, Custom) and not found.row_name else found

@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from mer_core import deferred
 from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet, Weights
-from mer_core.methods.clip_inputs import Flow
-from mer_core.methods.grouping import subject_groups
-from mer_core.methods.svm import SvmPredictor, balanced_svm, fit_svm
+from mer_core.methods.inputs import Flow, HeadSettings
+from mer_core.methods.svm import SvmPredictor, fit_svm, inner_uf1
 
 _VIEWS = ("field", "directions", "halves")
 # The views of a clip whose kernels are averaged, and the SVM's C. The broadest comes first and wins ties.
@@ -19,9 +19,7 @@ _INNER_FOLDS = 10
 
 def _blur(x: np.ndarray, sigma: float, step: int) -> np.ndarray:
     """Smoothing forgives small shifts between faces, and leaves fewer places worth keeping."""
-    from scipy.ndimage import gaussian_filter
-
-    smooth = gaussian_filter(x, sigma, mode="constant", axes=(2, 3))
+    smooth = deferred.ndimage.gaussian_filter(x, sigma, mode="constant", axes=(2, 3))
     return smooth.reshape(*x.shape[:2], -1, step, x.shape[3] // step, step).mean(axis=(3, 5))
 
 
@@ -59,8 +57,7 @@ class _Kernels:
         self._training = views(training)
 
     def __call__(self, flow: np.ndarray) -> dict[str, np.ndarray]:
-        from sklearn.metrics.pairwise import rbf_kernel
-
+        rbf_kernel = deferred.sklearn_metrics.pairwise.rbf_kernel
         sides = [views(flow), views(_mirrored(flow))]
         return {
             view: np.mean(
@@ -79,38 +76,38 @@ def _blend(by_view: dict[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
     return np.mean([by_view[name] for name in names], axis=0)
 
 
-class FlowBest(Method):
+class FlowBest(HeadSettings, Method):
+    """An SVM on flow whose kernel ignores mirroring. Inner folds choose its view of the flow, and C.
+
+    Parameters
+    ----------
+    head : "affine" or "shift"
+        As in `Flow`.
+    """
+
     name: ClassVar[str] = "flow-best"
-    storable: ClassVar[bool] = True
+    ours: ClassVar[bool] = True
 
     @property
     def inputs(self) -> Inputs:
-        return Flow()
+        return Flow(head=self.head)
 
     def flops(self, inputs: Sequence[np.ndarray]) -> float:
         return 5e5 * len(inputs) ** 2
 
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
-        from sklearn.dummy import DummyClassifier
-        from sklearn.metrics import f1_score
+        among_training = _Kernels(training.inputs)(training.inputs)
 
-        among_training, targets = _Kernels(training.inputs)(training.inputs), training.targets
+        def merit(candidate: tuple[Sequence[str], float]) -> float:
+            return inner_uf1(_blend(among_training, candidate[0]), training, candidate[1], _INNER_FOLDS)
 
-        def inner_uf1(candidate: tuple[Sequence[str], float]) -> float:
-            kernel, predicted = _blend(among_training, candidate[0]), np.zeros_like(targets)
-            for held_out in subject_groups(training.subjects, _INNER_FOLDS):
-                rest = np.setdiff1d(np.arange(len(targets)), held_out)
-                svm = balanced_svm(candidate[1]) if len(set(targets[rest])) > 1 else DummyClassifier()
-                svm.fit(kernel[np.ix_(rest, rest)], targets[rest])
-                predicted[held_out] = svm.predict(kernel[np.ix_(held_out, rest)])
-            return f1_score(targets, predicted, average="macro")
+        names, c = max(CANDIDATES, key=merit)
+        svm = fit_svm(_blend(among_training, names), training.targets, c)
+        arrays = svm | {"examples": training.inputs, "views": np.isin(_VIEWS, names)}
+        predictor = self.restore(arrays, training.classes)
+        predictor.chosen = f"views={'+'.join(names)}, c={c:g}"
+        yield predictor
 
-        names, c = max(CANDIDATES, key=inner_uf1)
-        svm = fit_svm(_blend(among_training, names), targets, c)
-        yield self.restore(
-            svm | {"examples": training.inputs, "views": np.isin(_VIEWS, names)}, training.classes
-        )
-
-    def restore(self, weights: Weights, classes: int) -> Predictor:
+    def restore(self, weights: Weights, classes: int) -> SvmPredictor:
         kernels, names = _Kernels(weights["examples"]), list(compress(_VIEWS, weights["views"]))
         return SvmPredictor(lambda flow: _blend(kernels(flow), names), weights, classes)

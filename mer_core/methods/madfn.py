@@ -1,59 +1,120 @@
-"""MADFN: a masked ViT on the apex frame, fused with action units. The defaults are the paper's."""
+"""MADFN: a masked vision transformer on the apex frame, fused with action units."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from mer_core.data.clips import Clip
+from mer_core import deferred
 from mer_core.methods.au_only import AuOnly
-from mer_core.methods.base import Inputs, Method, TrainingSet, Weights
-from mer_core.methods.reconstruction import Reconstruction, ReconstructionSettings
-from mer_core.methods.units import UnitInputs, UnitSource
+from mer_core.methods.base import Method, Predictor, TrainingSet, Weights
+from mer_core.methods.inputs import ApexAndUnits, Units, UnitSettings
+from mer_core.methods.pretraining import Reconstruction, ReconstructionSettings
 
 if TYPE_CHECKING:
-    from mer_core.methods.training import NetworkPredictor
-    from mer_core.models.madfn import MadfnNetwork
+    from torch import Tensor, optim
 
 
-class ApexInputs(Inputs):
-    size: int
-    units: UnitSource | None
+class MadfnUnits(UnitSettings, Method):
+    """MADFN without the image: its own path for action units, its loss and its training.
 
-    def record(self, image: np.ndarray, units: np.ndarray) -> np.ndarray:
-        return np.array(
-            (image, units), [("image", np.uint8, image.shape), ("units", np.float32, units.shape)]
-        )
+    What the transformer adds is the gap between MADFN and this. Get it as `madfn.without_image`.
+    """
 
-    def __call__(self, clip: Clip) -> np.ndarray:
-        """A record of `image`, (3, size, size) uint8, and `units`."""
-        clip = clip.with_apex()
-        image = clip.frames(self.size, colour=True)[clip.apex_position()].transpose(2, 0, 1)
-        return self.record(image, UnitInputs(units=self.units)(clip) if self.units else np.zeros(1))
+    name: ClassVar[str] = "madfn-units"
+    varied_in_paper: ClassVar[frozenset[str]] = frozenset({"units"})
 
-
-class Madfn(ReconstructionSettings, Method):
-    name: ClassVar[str] = "madfn"
-    storable: ClassVar[bool] = True
-
-    fusion: Literal["none", "concatenate", "sum", "multiply", "audf", "audf-e"] = "audf-e"
-    units: UnitSource = "estimated"
-    literal: bool = False  # eq. 16 as printed, and gates that do not start at zero
     focal_gamma: NonNegativeFloat = 2
     # The paper gives none of these.
+    balanced: bool = False
     epochs: PositiveInt = 30
     batch_size: PositiveInt = 16
-    encoder_rate: PositiveFloat = 5e-5
-    head_rate: PositiveFloat = 3e-3  # also of the unit embedding and the mask's scorer
+    head_rate: PositiveFloat = 3e-3  # of the heads, the unit embedding and the mask's scorer
 
     @property
-    def inputs(self) -> ApexInputs:
-        return ApexInputs(size=self.size, units=None if self.fusion == "none" else self.units)
+    def inputs(self) -> Any:
+        return self.shared_with(Units)
+
+    @property
+    def unit_count(self) -> int:
+        return self.shared_with(Units).length
+
+    def network(self, classes: int = 3) -> Any:
+        return deferred.madfn.unit_network(self.unit_count, classes)
+
+    def make_optimiser(self, network: Any) -> optim.Optimizer:
+        return deferred.training.adamw([(network, self.head_rate)])
+
+    def rate_factor(self, epochs_done: float) -> float:
+        return deferred.training.warm_cosine(self.epochs)(epochs_done)
+
+    def batch_loss(
+        self, network: Callable, inputs: Sequence[Tensor], targets: Tensor, class_weights: Tensor
+    ) -> Tensor:
+        weights = class_weights if self.balanced else None
+        return deferred.madfn.focal_loss(network(*inputs), targets, self.focal_gamma, weights)
+
+    def starting_network(self, training: TrainingSet) -> Any:
+        return self.network(training.classes)
+
+    def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
+        deferred.torch.manual_seed(training.seed)
+        return deferred.training.fit_network(
+            self, self.starting_network(training).to(device), training, device
+        )
+
+    def restore(self, weights: Weights, classes: int) -> Predictor:
+        return deferred.training.NetworkPredictor(self.network(classes)).load(weights)
+
+    @property
+    def rounds(self) -> int:
+        return self.epochs
+
+    def flops(self, inputs: Sequence[np.ndarray]) -> float:
+        return 1e6 * self.epochs * len(inputs)
+
+
+class Madfn(ReconstructionSettings, MadfnUnits):
+    """A masked vision transformer on the apex frame, fused with action units.
+
+    The architecture's defaults are the paper's. The training settings are ours, because the paper gives
+    none. docs/params.md lists them all.
+
+    Parameters
+    ----------
+    backbone : str
+        "L/16", another size, or the name of a timm ViT.
+    mask : "learned", "block", "grid", "random" or "none"
+    fusion : "audf-e", "audf", "concatenate", "sum", "multiply" or "none"
+    units : "estimated" or "annotated"
+        Annotated units make it an oracle.
+    frame_epochs, onset_epochs, epochs : int
+        Of the two stages of pre-training, and of fitting.
+    balanced : bool
+        Whether each class weighs the same in the loss.
+    """
+
+    name: ClassVar[str] = "madfn"
+    varied_in_paper: ClassVar[frozenset[str]] = frozenset({"backbone", "mask", "fusion", "units"})
+
+    fusion: Literal["none", "concatenate", "sum", "multiply", "audf", "audf-e"] = "audf-e"
+    literal: bool = False  # eq. 16 as printed, and gates that do not start at zero
+    encoder_rate: PositiveFloat = 5e-5
+    # The gates and eq. 16's blend start at zero. Adam moves them by about their rate at each step.
+    gate_rate: PositiveFloat = 1e-3
+    blend_rate: PositiveFloat = 1e-2
+
+    @property
+    def inputs(self) -> ApexAndUnits:
+        units = None if self.fusion == "none" else self.shared_with(Units)
+        return ApexAndUnits(size=self.size, units=units, head=self.head)
 
     @property
     def reconstruction(self) -> Reconstruction:
-        return Reconstruction(**{name: getattr(self, name) for name in Reconstruction.model_fields})
+        return self.shared_with(Reconstruction)
 
     @property
     def pretraining(self) -> Reconstruction | None:
@@ -61,16 +122,35 @@ class Madfn(ReconstructionSettings, Method):
         return self.reconstruction if self.reconstruction.rounds and self.mask != "none" else None
 
     @property
-    def oracle(self) -> bool:
-        return self.inputs.units == "annotated"
+    def without_image(self) -> MadfnUnits:
+        return self.shared_with(MadfnUnits)
 
     @property
     def control(self) -> AuOnly | None:
         return AuOnly() if self.oracle else None
 
-    @property
-    def rounds(self) -> int:
-        return self.epochs
+    def network(self, classes: int = 3, load_imagenet: bool = False) -> Any:
+        encoder, units = self.encoder(load_imagenet), self.unit_count
+        return deferred.madfn.MadfnNetwork(encoder, classes, units, self.fusion, self.literal)
+
+    def starting_network(self, training: TrainingSet) -> Any:
+        network = self.network(training.classes, load_imagenet=not training.pretrained)
+        if training.pretrained:
+            network.encoder.load_state_dict(deferred.training.as_tensors(training.pretrained, "encoder."))
+        elif self.from_scratch:
+            network.encoder.centre_on(deferred.torch.as_tensor(training.inputs["image"].copy()))
+        return network
+
+    def make_optimiser(self, network: Any) -> optim.Optimizer:
+        blends = [each for name, each in network.fusers.named_parameters() if name.endswith("blend")]
+        return deferred.training.adamw(
+            [
+                (network.encoder.vit, self.encoder_rate),
+                (deferred.torch.nn.ParameterList(blends), self.blend_rate),
+                (network.fusers, self.gate_rate),
+                (network, self.head_rate),
+            ]
+        )
 
     @property
     def weight_bytes(self) -> int:
@@ -78,52 +158,3 @@ class Madfn(ReconstructionSettings, Method):
 
     def flops(self, inputs: Sequence[np.ndarray]) -> float:
         return self.epochs * len(inputs) * self.encoder_flops
-
-    def network(self, classes: int = 3, load_imagenet: bool = False) -> "MadfnNetwork":
-        from mer_core.models.madfn import MadfnNetwork
-
-        units = UnitInputs(units=self.units).length
-        return MadfnNetwork(self.encoder(load_imagenet), classes, units, self.fusion, self.literal)
-
-    def fit(self, training: TrainingSet, device: str) -> Iterator["NetworkPredictor"]:
-        import torch
-
-        from mer_core.methods.training import (
-            NetworkPredictor,
-            adamw,
-            arguments,
-            as_tensors,
-            shuffled_batches,
-            train,
-            warm_cosine,
-        )
-        from mer_core.models.madfn import focal_loss
-
-        torch.manual_seed(training.seed)
-        network = self.network(training.classes, load_imagenet=not training.pretrained).to(device)
-        (images, units), targets = (
-            arguments(training.inputs, device),
-            torch.tensor(training.targets).to(device),
-        )
-        if training.pretrained:
-            network.encoder.load_state_dict(as_tensors(training.pretrained, "encoder."))
-        elif self.from_scratch:
-            network.encoder.centre_on(images)
-
-        def loss(batch: torch.Tensor) -> torch.Tensor:
-            return focal_loss(network(images[batch], units[batch]), targets[batch], self.focal_gamma)
-
-        rates = [
-            (network.encoder.vit, self.encoder_rate),
-            (network.fusers, self.encoder_rate),
-            (network, self.head_rate),
-        ]
-        batches = shuffled_batches(len(targets), self.batch_size, training.seed)
-        schedule, epochs = warm_cosine(self.epochs), range(self.epochs)
-        for _ in train(network, loss, batches, adamw(rates), schedule, epochs, self.mixed_precision):
-            yield NetworkPredictor(network)
-
-    def restore(self, weights: Weights, classes: int) -> "NetworkPredictor":
-        from mer_core.methods.training import NetworkPredictor
-
-        return NetworkPredictor(self.network(classes)).load(weights)

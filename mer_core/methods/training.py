@@ -1,49 +1,146 @@
-"""The one training loop."""
+"""The one training loop, and a trained network as a predictor."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mer_core.methods.base import Weights
+from mer_core.methods.base import TrainingSet, Weights
 
 Batch = TypeVar("Batch")
-Schedule = Callable[[float], float]  # epochs done so far, to a factor on the learning rate
+Schedule = Callable[[float], float]  # from the epochs done so far to a factor on the learning rate
 
 
-def as_weights(tensors: Mapping[str, Tensor]) -> Weights:
-    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+def train(
+    network: nn.Module,
+    loss: Callable[[Batch], Tensor],
+    batches: Iterable[Sequence[Batch]],
+    optimiser: torch.optim.Optimizer,
+    schedule: Schedule,
+    epochs: range,
+    mixed_precision: bool = False,
+) -> Iterator[int]:
+    """Minimise the `loss` of each epoch's batches, and yield its number as it ends."""
+    device = next(network.parameters()).device
+    in_bfloat16 = mixed_precision and has_bfloat16(str(device))  # which needs no loss scaling
+    for epoch, steps in islice(enumerate(batches), epochs.start, epochs.stop):
+        network.train()
+        for step, batch in enumerate(steps):
+            for group in optimiser.param_groups:
+                group["lr"] = group.setdefault("peak_lr", group["lr"]) * schedule(epoch + step / len(steps))
+            optimiser.zero_grad()
+            with torch.autocast("cuda" if in_bfloat16 else "cpu", torch.bfloat16, enabled=in_bfloat16):
+                value = loss(batch)
+            value.backward()
+            optimiser.step()
+        yield epoch
 
 
-def as_tensors(weights: Weights, prefix: str = "") -> dict[str, Tensor]:
-    return {
-        name.removeprefix(prefix): torch.tensor(array)
-        for name, array in weights.items()
-        if name.startswith(prefix)
-    }
+def fit_network(
+    method: Any, network: nn.Module, training: TrainingSet, device: str
+) -> Iterator["NetworkPredictor"]:
+    """Train a new network as its NetworkMethod says, and yield it after each epoch."""
+    inputs, targets = arguments(training.inputs, device), torch.as_tensor(training.targets).to(device)
+    class_weights = weigh_classes(training, method.balanced).to(device)
+    with torch.no_grad():  # lazy layers take their sizes before the optimiser sees them
+        network.eval()(*(each[:1] for each in inputs))
+    sums = torch.zeros(2, device=device)  # of this epoch's losses and right answers
+
+    def loss(batch: Tensor) -> Tensor:
+        batch = batch.to(device)
+        chosen = [each.index_select(0, batch) for each in inputs]
+        value, figures = loss_and_figures(method, network, network, chosen, targets[batch], class_weights)
+        sums.add_(figures)
+        return value
+
+    batches = shuffled_batches(len(targets), method.batch_size, training.seed)
+    optimiser, epochs = method.make_optimiser(network), range(method.epochs)
+    for _ in train(network, loss, batches, optimiser, method.rate_factor, epochs, method.mixed_precision):
+        yield NetworkPredictor(network, sums / len(targets))
+        sums.zero_()
 
 
-def arguments(inputs: np.ndarray, device: torch.device | str) -> list[Tensor]:
-    """A network's arguments: one per field of a record array, or else the array itself."""
-    fields = [inputs[name] for name in inputs.dtype.names] if inputs.dtype.names else [inputs]
-    return [torch.as_tensor(field.copy() if inputs.dtype.names else field).to(device) for field in fields]
+def loss_and_figures(
+    method: Any, module: nn.Module, run: Callable, inputs: Sequence[Tensor], targets: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return a batch's loss and, for the learning curve, its summed loss and number of right answers.
+
+    `run` calls the `module`, in a stack with other weights.
+    """
+    outputs = []
+
+    def watched(_: nn.Module, given: Any, output: Any) -> None:
+        outputs.append(output)
+
+    hook = module.register_forward_hook(watched)
+    try:
+        loss = method.batch_loss(run, inputs, targets, weights)
+    finally:
+        hook.remove()
+    logits = outputs[-1] if outputs else None
+    if isinstance(logits, Tensor) and logits.shape[:-1] == targets.shape:
+        right = (logits.argmax(1) == targets).sum()
+    else:  # a user's own step may use the network in any way
+        right = loss.new_tensor(math.nan)
+    return loss, torch.stack([loss.detach().float() * len(targets), right.float()])
 
 
-def autocast(device: torch.device, mixed_precision: bool) -> torch.autocast:
-    """bfloat16 on a CUDA device if asked for; it needs no loss scaling."""
-    on_gpu = device.type == "cuda"
-    return torch.autocast("cuda" if on_gpu else "cpu", torch.bfloat16, enabled=mixed_precision and on_gpu)
+def weigh_classes(training: TrainingSet, balanced: bool) -> Tensor:
+    counts = torch.as_tensor(training.targets).bincount(minlength=training.classes)
+    return 1 / counts.clamp(min=1) if balanced else torch.ones(training.classes)
+
+
+def shuffled_batches(samples: int, batch_size: int, seed: int) -> Iterator[Sequence[Tensor]]:
+    """Yield each epoch's batches of sample numbers. They have their own stream, so variants share them."""
+    shuffler = torch.Generator().manual_seed(seed)
+    while True:
+        yield torch.randperm(samples, generator=shuffler).split(batch_size)
+
+
+def mirror_and_shift(images: Tensor, mirrored_channels: Sequence[int], reach: int) -> Tensor:
+    """Mirror half of (N, C, H, W) images, and shift each by up to `reach` pixels.
+
+    `mirrored_channels` is the order of the channels in a mirrored image, where left has become right.
+    """
+    mirrored = images[:, list(mirrored_channels)].flip(3)
+    images = torch.where(torch.rand(len(images), 1, 1, 1).to(images.device) < 0.5, mirrored, images)
+    padded, (height, width) = nn.functional.pad(images, [reach] * 4), images.shape[2:]
+    corners = torch.randint(2 * reach + 1, (len(images), 2)).tolist()
+    return torch.stack([padded[at, :, y : y + height, x : x + width] for at, (y, x) in enumerate(corners)])
+
+
+def adamw(rates: Sequence[tuple[nn.Module, float]]) -> torch.optim.AdamW:
+    """Give each parameter the rate of the first module that holds it. Only matrices decay."""
+    rate_of = {parameter: rate for module, rate in reversed(rates) for parameter in module.parameters()}
+    groups = defaultdict(list)
+    for parameter, rate in rate_of.items():
+        groups[rate, 0.05 if parameter.ndim > 1 else 0.0].append(parameter)
+    options = [
+        {"params": params, "lr": rate, "weight_decay": decay} for (rate, decay), params in groups.items()
+    ]
+    return torch.optim.AdamW(options, betas=(0.9, 0.95), fused=True)
+
+
+def warm_cosine(epochs: int) -> Schedule:
+    """Rise over the first tenth of the epochs, and fall along a cosine."""
+    return lambda done: min(1, 0.01 + 10 * done / epochs) * (1 + math.cos(math.pi * done / epochs)) / 2
+
+
+def has_bfloat16(device: str) -> bool:
+    """Cards before Ampere, such as the T4, only emulate it, which is slower than float32."""
+    return device.startswith("cuda") and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 @dataclass(frozen=True)
 class NetworkPredictor:
     network: nn.Module
+    figures: Tensor | None = None  # the mean loss and accuracy on the training clips in the latest epoch
 
     @torch.no_grad()
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
@@ -61,49 +158,16 @@ class NetworkPredictor:
         return self
 
 
-def adamw(rates: Sequence[tuple[nn.Module, float]]) -> torch.optim.AdamW:
-    """Each parameter gets the rate of the first module that holds it. Only matrices decay."""
-    rate_of = {parameter: rate for module, rate in reversed(rates) for parameter in module.parameters()}
-    groups = defaultdict(list)
-    for parameter, rate in rate_of.items():
-        groups[rate, 0.05 if parameter.ndim > 1 else 0.0].append(parameter)
-    options = [
-        {"params": params, "lr": rate, "weight_decay": decay} for (rate, decay), params in groups.items()
-    ]
-    return torch.optim.AdamW(options, betas=(0.9, 0.95), fused=True)
+def arguments(inputs: np.ndarray, device: torch.device | str) -> list[Tensor]:
+    """Return a network's arguments: one for each field of a record array, or else the array itself."""
+    fields = [inputs[name].copy() for name in inputs.dtype.names] if inputs.dtype.names else [inputs]
+    return [torch.as_tensor(field).to(device) for field in fields]
 
 
-def warm_cosine(epochs: int) -> Schedule:
-    """Up over the first tenth, then down along a cosine."""
-    return lambda done: min(1, 0.01 + 10 * done / epochs) * (1 + math.cos(math.pi * done / epochs)) / 2
+def as_weights(tensors: Mapping[str, Tensor]) -> Weights:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 
 
-def shuffled_batches(samples: int, batch_size: int, seed: int) -> Iterator[Sequence[Tensor]]:
-    """Each epoch's batches of sample numbers, from a stream of their own: variants see the same ones."""
-    shuffler = torch.Generator().manual_seed(seed)
-    while True:
-        yield torch.randperm(samples, generator=shuffler).split(batch_size)
-
-
-def train(
-    network: nn.Module,
-    loss: Callable[[Batch], Tensor],
-    batches: Iterable[Sequence[Batch]],
-    optimiser: torch.optim.Optimizer,
-    schedule: Schedule,
-    epochs: range,
-    mixed_precision: bool = False,
-) -> Iterator[int]:
-    """Minimise `loss` of each epoch's batches, yielding its number as it ends. `epochs` may start late."""
-    device = next(network.parameters()).device
-    for epoch, steps in islice(enumerate(batches), epochs.start, epochs.stop):
-        network.train()
-        for step, batch in enumerate(steps):
-            for group in optimiser.param_groups:
-                group["lr"] = group.setdefault("peak_lr", group["lr"]) * schedule(epoch + step / len(steps))
-            optimiser.zero_grad()
-            with autocast(device, mixed_precision):
-                value = loss(batch)
-            value.backward()
-            optimiser.step()
-        yield epoch
+def as_tensors(weights: Weights, prefix: str = "") -> dict[str, Tensor]:
+    wanted = {name: array for name, array in weights.items() if name.startswith(prefix)}
+    return {name.removeprefix(prefix): torch.tensor(array) for name, array in wanted.items()}

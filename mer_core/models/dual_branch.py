@@ -1,15 +1,12 @@
-"""The magnification paper's network: a shared mixer along α, then one shallow CNN per α range."""
+"""The magnification paper's network: a shared mixer along α, then one shallow CNN for each range of α."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mer_core.models.dropout import Dropout
-from mer_core.models.fused import Fusable, conv_norm_gelu_pool
 
-
-class SharedMixer(Fusable):
-    """STM: blends each magnification level with its two neighbours, as a residual."""
+class Mixer(nn.Module):
+    """The temporal mixer (STM). It blends each magnification level with its two neighbours."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -17,18 +14,10 @@ class SharedMixer(Fusable):
         self.norm = nn.BatchNorm3d(1)
 
     def forward(self, x: Tensor) -> Tensor:  # (N, levels, H, W) in and out
-        if self.fused and self.training:
-            # A one-channel Conv3d has a very slow backward pass; the same map is a tridiagonal matrix.
-            ones = x.new_ones(x.shape[1])
-            taps = zip((-1, 0, 1), self.conv.weight.flatten(), strict=True)
-            matrix = torch.stack([tap * ones[abs(offset) :].diag(offset) for offset, tap in taps]).sum(0)
-            mixed = (matrix @ x.flatten(2)).view_as(x)[:, None]
-        else:
-            mixed = self.conv(x[:, None])
-        return x + self.norm(mixed)[:, 0].relu()
+        return x + self.norm(self.conv(x[:, None]))[:, 0].relu()
 
 
-class Stage(Fusable):
+class Stage(nn.Module):
     """Convolution, batch-norm, GELU and 2×2 max-pooling."""
 
     def __init__(self, channels_in: int, channels_out: int) -> None:
@@ -37,14 +26,11 @@ class Stage(Fusable):
         self.norm = nn.BatchNorm2d(channels_out)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.fused and self.training and x.is_cpu:
-            return conv_norm_gelu_pool(x, self.conv, self.norm)
-        x = x.contiguous(memory_format=torch.channels_last) if self.fused else x
         return F.max_pool2d(F.gelu(self.norm(self.conv(x))), 2)
 
 
 class Attention(nn.Module):
-    """CBAM. Mean and max are summed before each gate: only that gives the paper's 8,241 parameters."""
+    """CBAM. Mean and max are summed before each gate, because only that gives the paper's 8,241 weights."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -65,38 +51,41 @@ class Attention(nn.Module):
 class Branch(nn.Module):
     """(N, levels, size, size) to (N, 64) features."""
 
-    def __init__(self, levels: int, size: int, cbam: bool, dropout: float) -> None:
+    def __init__(self, levels: int, size: int, mixer: bool, cbam: bool, dropout: float) -> None:
         super().__init__()
+        self.mixer = Mixer() if mixer else nn.Identity()
         self.stages = nn.Sequential(Stage(levels, 12), Stage(12, 48), Stage(48, 128))
         self.attention = Attention(128) if cbam else nn.Identity()
-        self.pool = nn.Sequential(nn.MaxPool2d(2), Dropout(dropout, whole_maps=True))
+        self.pool = nn.Sequential(nn.MaxPool2d(2), nn.Dropout2d(dropout))
         self.project = nn.Sequential(nn.Flatten(), nn.Linear(128 * (size // 16) ** 2, 64), nn.GELU())
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.project(self.pool(self.attention(self.stages(x))))
+        return self.project(self.pool(self.attention(self.stages(self.mixer(x)))))
 
 
 class DualBranchNetwork(nn.Module):
-    """Accumulation images (N, levels, size, size) in 0..1 to logits (N, classes)."""
+    """Accumulation images, (N, levels, size, size) in 0..1, to logits, (N, classes)."""
 
     def __init__(
         self,
-        classes: int = 3,
+        classes: int,
+        levels: int,
         *,
-        levels: int = 8,
-        size: int = 112,
-        branches: int = 2,
-        stm: bool = True,
-        cbam: bool = True,
-        feature_dropout: float = 0.2,
-        classifier_dropout: float = 0.3,
+        size: int,
+        branches: int,
+        stm: bool,
+        shared_mixer: bool,
+        cbam: bool,
+        feature_dropout: float,
+        classifier_dropout: float,
     ) -> None:
         super().__init__()
-        self.mixer = SharedMixer() if stm else nn.Identity()
+        self.mixer = Mixer() if stm and shared_mixer else nn.Identity()
+        own_mixer = stm and not shared_mixer
         self.branches = nn.ModuleList(
-            Branch(levels // branches, size, cbam, feature_dropout) for _ in range(branches)
+            Branch(levels // branches, size, own_mixer, cbam, feature_dropout) for _ in range(branches)
         )
-        self.classifier = nn.Sequential(Dropout(classifier_dropout), nn.Linear(64 * branches, classes))
+        self.classifier = nn.Sequential(nn.Dropout(classifier_dropout), nn.Linear(64 * branches, classes))
 
     def forward(self, x: Tensor) -> Tensor:
         ranges = self.mixer(x).chunk(len(self.branches), dim=1)  # low α first

@@ -33,8 +33,12 @@ class MaskedEncoder(nn.Module):
         self.register_buffer("spread", std)
 
     def centre_on(self, images: Tensor) -> None:
-        """With no pretrained weights to suit, start from each face's difference from the mean face."""
-        self.centre.copy_(images.float().mean(0))
+        """With no pretrained weights to suit, start from each face's difference from the mean lighting.
+
+        The mean is kept at 4 × 4 cells, because it is saved with the model and must not show a face.
+        """
+        cells = F.adaptive_avg_pool2d(images.float().mean(0, keepdim=True), 4)
+        self.centre.copy_(F.interpolate(cells, images.shape[2:], mode="bilinear")[0])
         self.spread.fill_((images.float() - self.centre).std().clamp(min=1).item())
 
     def normalise(self, images: Tensor) -> Tensor:
@@ -65,8 +69,6 @@ class MaskedEncoder(nn.Module):
 @torch.no_grad()
 def _class_attention(attention: Any, tokens: Tensor, prefix: int) -> Tensor:
     """(N, kept): how the class token shares out its attention. Fused attention does not reveal it."""
-    q, k, _ = (
-        attention.qkv(tokens).unflatten(2, (3, attention.num_heads, -1)).unbind(2)
-    )  # (N, tokens, heads, d)
+    q, k, _ = attention.qkv(tokens).unflatten(2, (3, attention.num_heads, -1)).unbind(2)  # (N, t, heads, d)
     logits = torch.einsum("nhd,nthd->nht", attention.q_norm(q[:, 0]), attention.k_norm(k[:, prefix:]))
     return (logits * attention.scale).softmax(2).mean(1)

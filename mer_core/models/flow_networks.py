@@ -1,13 +1,8 @@
 """Two shallow networks on 28 × 28 flow, (N, 3, 28, 28) as u, v and strain."""
 
-from typing import cast
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-
-from mer_core.models.dropout import Dropout
-from mer_core.models.fused import Fusable, conv_relu_norm_pool
 
 
 class OffApexNet(nn.Module):
@@ -17,14 +12,23 @@ class OffApexNet(nn.Module):
         super().__init__()
         self.streams = nn.ModuleList(
             nn.Sequential(
-                *(nn.Conv2d(1, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
-                *(nn.Conv2d(6, 16, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
+                nn.Conv2d(1, 6, 5, padding=2),
+                nn.ReLU(),
+                nn.MaxPool2d(2),
+                nn.Conv2d(6, 16, 5, padding=2),
+                nn.ReLU(),
+                nn.MaxPool2d(2),
+                nn.Flatten(),
             )
             for _ in "uv"
         )
         self.head = nn.Sequential(
-            *(nn.Linear(2 * 16 * 7 * 7, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.ReLU()),
-            *(Dropout(0.5), nn.Linear(1024, classes)),
+            nn.Linear(2 * 16 * 7 * 7, 1024),
+            nn.ReLU(),
+            nn.Linear(1024, 1024),
+            nn.ReLU(),
+            nn.Dropout(0.5),
+            nn.Linear(1024, classes),
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -33,20 +37,14 @@ class OffApexNet(nn.Module):
         )
 
 
-class StstNet(Fusable):
+class StstNet(nn.Module):
     """Its three streams of 3, 5 and 8 filters treat each filter alike, so they are one layer of 16."""
 
     def __init__(self, classes: int) -> None:
         super().__init__()
         self.conv = nn.Conv2d(3, 3 + 5 + 8, 3, padding=1)
         self.norm = nn.BatchNorm2d(16)
-        self.head = nn.Sequential(Dropout(0.5), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(400, classes))
+        self.head = nn.Sequential(nn.Dropout(0.5), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(400, classes))
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (self.fused and self.training and x.is_cpu):
-            return self.head(F.max_pool2d(self.norm(self.conv(x).relu()), 3, padding=1))
-        dropout, linear = self.head[0], cast(nn.Linear, self.head[-1])
-        # Averaging 2 × 2 cells is spreading each weight over them, and the weights are far fewer.
-        weight = F.interpolate(linear.weight.view(-1, 16, 5, 5) / 4, scale_factor=2)
-        pooled = dropout(conv_relu_norm_pool(x, self.conv, self.norm))
-        return F.linear(pooled.movedim(1, -1).flatten(1), weight.movedim(1, -1).flatten(1), linear.bias)
+        return self.head(F.max_pool2d(self.norm(self.conv(x).relu()), 3, padding=1))

@@ -19,7 +19,7 @@ class DynamicFusion(nn.Module):
         super().__init__()
         self.enhanced = enhanced
         self.norm = nn.LayerNorm(width)
-        self.gate = nn.Linear(UNIT_WIDTH + width * enhanced, width)
+        self.gate = nn.Linear(UNIT_WIDTH + width if enhanced else UNIT_WIDTH, width)
         if enhanced:
             self.renorm = nn.LayerNorm(width)
             self.blend = 1.0 if literal else nn.Parameter(torch.zeros(()))
@@ -27,9 +27,8 @@ class DynamicFusion(nn.Module):
             nn.init.zeros_(self.gate.weight)
             nn.init.zeros_(self.gate.bias)
 
-    def forward(
-        self, before: Tensor, attended: Tensor, units: Tensor
-    ) -> Tensor:  # (N, tokens, width) twice, z_e
+    def forward(self, before: Tensor, attended: Tensor, units: Tensor) -> Tensor:
+        """`before` and `attended` are (N, tokens, width), around the attention. `units` is z_e."""
         if self.enhanced:
             units = torch.cat([attended.mean(1), units], dim=1)  # eq. 14, 15
         fused = attended + self.gate(units)[:, None] * self.norm(attended)  # eq. 12, 13
@@ -40,6 +39,11 @@ class DynamicFusion(nn.Module):
 
 def _mlp(width: int, classes: int) -> nn.Module:
     return nn.Sequential(nn.Linear(width, UNIT_WIDTH), nn.GELU(), nn.Linear(UNIT_WIDTH, classes))
+
+
+def unit_network(units: int, classes: int) -> nn.Module:
+    """Return the half of eq. 18 that sees no image."""
+    return nn.Sequential(nn.Linear(units, UNIT_WIDTH), _mlp(UNIT_WIDTH, classes))
 
 
 class MadfnNetwork(nn.Module):
@@ -56,7 +60,7 @@ class MadfnNetwork(nn.Module):
         self.fusers = nn.ModuleList(
             DynamicFusion(width, fusion == "audf-e", literal) for _ in encoder.vit.blocks if dynamic
         )
-        self.head = _mlp(width + UNIT_WIDTH * (fusion == "concatenate"), classes)
+        self.head = _mlp(width + UNIT_WIDTH if fusion == "concatenate" else width, classes)
         if dynamic:
             self.unit_head = _mlp(UNIT_WIDTH, classes)
 
@@ -78,7 +82,10 @@ class MadfnNetwork(nn.Module):
         return self.head(image) + self.unit_head(embedded)  # eq. 18
 
 
-def focal_loss(logits: Tensor, targets: Tensor, gamma: float) -> Tensor:
+def focal_loss(logits: Tensor, targets: Tensor, gamma: float, class_weights: Tensor | None = None) -> Tensor:
     """Cross-entropy that counts a clip less the surer the network already is of it."""
     surprise = F.cross_entropy(logits.float(), targets, reduction="none")
-    return ((-torch.expm1(-surprise)).clamp(min=1e-12) ** gamma * surprise).mean()
+    losses = (-torch.expm1(-surprise)).clamp(min=1e-12) ** gamma * surprise
+    if class_weights is None:
+        return losses.mean()
+    return (losses * class_weights[targets]).sum() / class_weights[targets].sum()

@@ -51,9 +51,7 @@ class LearnedMask(nn.Module):
         super().__init__()
         self.content = nn.Parameter(torch.zeros(width))
         self.place = nn.Parameter(torch.zeros(side**2))
-        self.register_buffer(
-            "attention", torch.ones(side**2)
-        )  # the class token's, on average; 1 is a fair share
+        self.register_buffer("attention", torch.ones(side**2))  # the class token's; 1 is a fair share
 
     def forward(self, images: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """(N, kept) patch numbers, and a gate that is 0 in value but carries gradients to the scores."""
@@ -72,3 +70,9 @@ class LearnedMask(nn.Module):
         shares = (attention * kept.shape[1]).flatten().float().clamp(min=1e-3)
         latest = self.attention.scatter_reduce(0, kept.flatten(), shares, "mean", include_self=False)
         self.attention.lerp_(latest, _FEEDBACK_RATE)
+
+
+def kept_pixels(kept: Tensor, side: int, size: int) -> Tensor:
+    """Turn (N, kept) patch numbers into (N, size, size) images that are 1 inside a kept patch."""
+    grid = torch.zeros(len(kept), side * side).scatter(1, kept, 1).view(-1, 1, side, side)
+    return nn.functional.interpolate(grid, size, mode="nearest-exact")[:, 0]

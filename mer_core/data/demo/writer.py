@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
-import openpyxl
 from pydantic import Field
 
+from mer_core import deferred
 from mer_core.data.demo.face import draw_face
 from mer_core.data.demo.film import film
 from mer_core.data.demo.manifest import write_manifest
 from mer_core.data.footage import open_footage
-from mer_core.errors import require_empty
+from mer_core.data.images import write_image
+from mer_core.files import require_empty
 from mer_core.settings import Settings
 
 # Classes share some units, as they do in real faces, so no score is a formality.
@@ -87,7 +87,7 @@ def _takes(
 def _save(folder: Path, name: str, first: int, frames: np.ndarray) -> str:
     folder.mkdir(parents=True)
     for number, frame in enumerate(frames, first):
-        cv2.imencode(Path(name).suffix, frame)[1].tofile(folder / name.format(number))
+        write_image(folder / name.format(number), frame)
     return open_footage(folder).digest()
 
 
@@ -97,7 +97,7 @@ def _sheet_row(take: _Take, subject: str, name: str, label: str) -> list[object]
 
 
 def _write_sheet(file: Path, rows: list[list[object]]) -> None:
-    book = openpyxl.Workbook()
+    book = deferred.openpyxl.Workbook()
     for row in [_SHEET_HEADER, *rows]:
         book.worksheets[0].append(row)
     book.save(file)

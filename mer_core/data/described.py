@@ -1,0 +1,262 @@
+"""The one reader of described datasets: it joins a coding sheet's rows to the clip folders."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mer_core.data.catalogue import CATALOGUE, Description, dataset_name
+from mer_core.data.clips import Clip
+from mer_core.data.dataset import Source
+from mer_core.data.entries import Entry, Listing, is_renumbered
+from mer_core.data.findings import Finding
+from mer_core.data.layouts import Copy, Folder, Tree, choose_copy, samples
+from mer_core.data.names import bare, class_name, loose, names_clip, plain
+from mer_core.data.people import merged_spellings, subject_name
+from mer_core.data.sheets import ANNOTATIONS, Row, is_sheet, read_sheets
+from mer_core.errors import UserError
+
+_COLUMNS = {
+    **ANNOTATIONS,
+    "label": ("estimatedemotion", "emotion", "label", "class"),  # a column `label` is often a user's code
+    "clip": ("filename", "clip"),
+}
+
+
+@dataclass(frozen=True)
+class CodingSheet:
+    path: Path
+    rows: dict[int, Row] = field(repr=False)  # by line
+
+    def content(self) -> list[tuple[str, ...]]:
+        """Return something that is equal for a sheet and its re-saved copy."""
+        return sorted(tuple(loose(row.get(column, "")) for column in _COLUMNS) for row in self.rows.values())
+
+    def clips(self) -> set[str]:
+        return {loose(row.get("clip", "")) for row in self.rows.values()}
+
+
+def _names_a_clip(description: Description, row: Row) -> bool:
+    return bool(re.fullmatch(description.names.get("clip", ".+"), row.get("clip", ""), re.IGNORECASE))
+
+
+def read_coding_sheet(path: Path, description: Description) -> CodingSheet:
+    """Read a dataset's rows from a sheet. It is recognised by its columns and clips, whatever its name."""
+    columns = {
+        meaning: (*map(bare, description.columns.get(meaning, ())), *titles)
+        for meaning, titles in _COLUMNS.items()
+    }
+    required = ["subject", "clip", "label"]
+    if description in CATALOGUE.values():
+        required += ["onset", "offset"]
+    rows = read_sheets(path, columns, required)[0].rows
+    if not any(_names_a_clip(description, row) for row in rows.values()):
+        raise UserError(f"{path.name} names no clip of {description.title}")
+    # One sheet may list several datasets. A row that belongs to none of them stays, and is reported.
+    others = [other for other in CATALOGUE.values() if "clip" in other.names]
+    own = {
+        line: row
+        for line, row in rows.items()
+        if _names_a_clip(description, row) or not any(_names_a_clip(other, row) for other in others)
+    }
+    return CodingSheet(path, own)
+
+
+def _readable(paths: Iterable[Path], description: Description, refusals: list[str]) -> list[CodingSheet]:
+    sheets = []
+    for path in paths:
+        try:
+            sheets.append(read_coding_sheet(path, description))
+        except (UserError, OSError) as error:
+            refusals.append(str(error))
+    return sheets
+
+
+def _places_for_sheets(root: Path, inside: Sequence[Path], given: Sequence[Path]) -> Iterator[Sequence[Path]]:
+    """The user's choice, then the sheets under the given folder, then those in the nearest folders above."""
+    yield given
+    yield inside
+    for folder in root.parents[:3]:
+        yield sorted(path for path in folder.glob("*") if is_sheet(path.name) and path not in inside)
+
+
+def _find_sheets(
+    description: Description, folders: Sequence[Folder], inside: Sequence[Path], given: Sequence[Path]
+) -> list[CodingSheet]:
+    """Return one sheet, or one for each part of a dataset that comes in parts."""
+    refusals: list[str] = []
+    for paths in _places_for_sheets(folders[0].root, inside, given):
+        if sheets := _readable(paths, description, refusals):
+            break
+    else:
+        problem = f"{folders[0].root} holds {description.title}, but its coding sheet is not there"
+        remedy = "no sheet that was given lists it" if given else "give it with --sheet FILE"
+        raise UserError("\n  ".join([f"{problem}: {remedy}", *refusals[:5]]))
+    distinct: list[CodingSheet] = []
+    for sheet in sheets:
+        twin = next((other for other in distinct if other.clips() & sheet.clips()), None)
+        if not twin:
+            distinct.append(sheet)
+        elif twin.content() != sheet.content():
+            raise UserError(
+                f"{twin.path} and {sheet.path} are different {description.title} sheets: "
+                "choose one with --sheet FILE"
+            )
+    present = {loose(folder.name) for folder in folders}
+    return [sheet for sheet in distinct if sheet.clips() & present] or distinct[:1]
+
+
+def datasets_in(tree: Tree, given: Sequence[Path]) -> dict[str, list[Folder]]:
+    """Return each known dataset's folders. CASME's look like CASME II's, so the evidence decides."""
+    claims = defaultdict(list)
+    for name in filter(tree.folders.__contains__, CATALOGUE):
+        by_root = defaultdict(list)
+        for folder in tree.folders[name]:
+            by_root[folder.root].append(folder)
+        for folders in by_root.values():
+            claims[folders[0].path].append((name, folders))
+    datasets: dict[str, list[Folder]] = defaultdict(list)
+    for rivals in claims.values():
+        name, folders = rivals[0]
+        if len(rivals) > 1:
+            name, folders = max(rivals, key=lambda rival: _evidence(rival[0], rival[1], tree.sheets, given))
+        datasets[name] += folders
+    return dict(sorted(datasets.items()))
+
+
+def _evidence(name: str, folders: Sequence[Folder], inside: Sequence[Path], given: Sequence[Path]) -> int:
+    """Count the signs that folders are this dataset's: its frames' names, its folder's name, its sheet."""
+    description, root = CATALOGUE[name], folders[0].root
+    stems = [Path(sample.names[0]).stem for sample in samples(folders)]
+    by_frames = any(re.fullmatch(description.frames or "", stem, re.IGNORECASE) for stem in stems)
+    # A folder that is called just "casme" may be either.
+    by_folder = any(dataset_name(part) == name and bare(part) != "casme" for part in root.parts[-3:])
+    found = (_readable(paths, description, []) for paths in _places_for_sheets(root, inside, given))
+    sheets = next(filter(None, found), [])
+    labels = {class_name(row.get("label", "")) for sheet in sheets for row in sheet.rows.values()} - {""}
+    lookalikes = [
+        each for each in CATALOGUE.values() if each.names == description.names and each != description
+    ]
+    only_ours = set(description.labels).difference(*(each.labels for each in lookalikes))
+    return by_frames + by_folder + 2 * bool(sheets) + 2 * bool(labels & only_ours)
+
+
+def list_described(
+    name: str,
+    description: Description,
+    folders: Sequence[Folder],
+    inside: Sequence[Path],
+    given: Sequence[Path],
+    fps: float | None,
+) -> Listing:
+    """List the clips of the preferred copy among these folders."""
+    copy = choose_copy(description, folders)
+    has_sheet = description.has_sheet
+    if description.cameras:
+        name = _camera(description, copy, fps)
+        description = CATALOGUE[name]
+    sheets = _find_sheets(description, copy.folders, inside, given) if has_sheet else []
+    if sheets:
+        entries, findings = _join(name, description, sheets, copy)
+    else:
+        entries, findings = [], []
+        for folder in copy.folders:
+            clip = Clip(name, folder.subject, folder.name, folder.label, description.fps or 0)
+            entries.append(Entry(clip, folder.path))
+    return _listing(name, description, copy, sheets, entries, findings)
+
+
+def _camera(description: Description, copy: Copy, fps: float | None) -> str:
+    if copy.camera:
+        return description.cameras[copy.camera]
+    for name in description.cameras.values():
+        if CATALOGUE[name].fps == fps:
+            return name
+    rates = ", ".join(
+        f"{CATALOGUE[n].fps:g} for {camera.upper()}" for camera, n in description.cameras.items()
+    )
+    raise UserError(
+        f"{copy.root} holds {description.title}, but no folder names the camera: give --fps {rates}"
+    )
+
+
+def _listing(
+    name: str,
+    description: Description,
+    copy: Copy,
+    sheets: Sequence[CodingSheet],
+    entries: Sequence[Entry],
+    findings: list[Finding],
+) -> Listing:
+    """Tell from a few clips' frame numbers whether the folders hold clips or whole recordings."""
+    by_path = {entry.frames: entry for entry in entries}
+    some = samples([folder for folder in copy.folders if folder.path in by_path])
+    renumbered = 2 * sum(is_renumbered(by_path[each.path].cells, each) for each in some) > len(some)
+    recordings = bool(sheets) and not renumbered and all(each.numbers[0] <= 1 for each in some)
+    if not some:
+        variant = "compressed videos"
+    elif copy.cropped:
+        variant = "cropped"
+    elif recordings:
+        variant = "whole recordings"
+    else:
+        variant = "raw, onset to offset" if sheets else "raw"
+    if renumbered:
+        variant += ", renumbered"
+    holds = "renumbered clip" if renumbered else "recording" if recordings else "clip"
+    source = Source(
+        name,
+        f"{copy.camera.upper()} {variant}".strip(),
+        sheet=" and ".join(_sheet_title(sheet, description) for sheet in sheets),
+        description=description,
+    )
+    entries = [entry.within(holds, copy.cropped) for entry in entries]
+    return Listing(source, entries, findings, [sheet.path for sheet in sheets])
+
+
+def _sheet_title(sheet: CodingSheet, description: Description) -> str:
+    """Its name, and its version if a relabelled clip tells it."""
+    for clip, years in description.versions.items():
+        for row in sheet.rows.values():
+            is_that_clip = names_clip(clip, "", row.get("subject", ""), row.get("clip", ""))
+            if is_that_clip and (year := years.get(class_name(row.get("label", "")))):
+                return f"{sheet.path.name} ({year} version)"
+    return sheet.path.name
+
+
+def _join(
+    dataset: str, description: Description, sheets: Sequence[CodingSheet], copy: Copy
+) -> tuple[list[Entry], list[Finding]]:
+    """Join by subject and name, never by position, so that a missing row cannot shift the labels."""
+    by_name = defaultdict(list)
+    for folder in copy.folders:
+        by_name[folder.subject, loose(folder.name), loose(folder.onset)].append(folder)
+    rows = [(sheet.path.name, line, row) for sheet in sheets for line, row in sheet.rows.items()]
+    findings = merged_spellings(dataset, [row["subject"] for *_, row in rows if "subject" in row])
+    entries, listed = [], set()
+    for sheet_name, line, row in rows:
+        if empty := [column for column in ("subject", "clip", "label") if column not in row]:
+            if len(empty) < 3:
+                findings.append(Finding.bad_line(sheet_name, line, empty))
+            continue
+        subject, name, onset = subject_name(description, row["subject"]), row["clip"], row.get("onset", "")
+        # A path need not tell all three.
+        places = [(subject, loose(name), loose(onset)), (subject, loose(name), ""), ("", loose(name), "")]
+        near = next(filter(None, map(by_name.get, [*places, (subject, "", "")])), [])
+        near = [folder for folder in near if plain(folder.name) == plain(name)] or near
+        listed.update(near)
+        if description.several_per_recording:
+            name = f"{name.lower()}_{onset}"
+        if description.ignored_units and "units" in row:
+            row = row | {"units": re.sub(description.ignored_units, "", row["units"], flags=re.IGNORECASE)}
+        clip = Clip(dataset, subject, name, class_name(row["label"]), description.fps or 0)
+        if len(near) > 1:
+            problem = f"both {near[0].path} and {near[1].path} match its row"
+            findings.append(Finding.fault(clip.id, problem, "Remove one"))
+        entries.append(Entry(clip, near[0].path if near else None, row))
+    for folder in copy.folders:
+        if folder not in listed and folder.path.name.lower() != "color":  # a recording may hold no clip
+            where = "/".join(filter(None, [dataset, folder.subject, folder.name]))
+            findings.append(Finding(where, "it has no row in the sheet", "left out", "Add a row to use it"))
+    return entries, findings

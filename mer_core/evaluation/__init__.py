@@ -1,1 +1,0 @@
-"""Folds, their execution, the store and the metrics. Nothing here knows a particular method."""

@@ -1,0 +1,1 @@
+"""Where the face is and how it moves: detection, crop, alignment, optical flow and the apex."""

@@ -1,0 +1,62 @@
+"""Quicker twins of the plain layers. They keep the same weights, so a saved model does not know of them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mer_core.fast.dropout import Dropout
+from mer_core.fast.fused import conv_norm_gelu_pool, conv_relu_norm_pool
+from mer_core.models.dual_branch import Mixer, Stage
+from mer_core.models.flow_networks import StstNet
+
+
+class _Mixer(Mixer):
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(x)
+        # A one-channel Conv3d has a very slow backward pass. The same map is a tridiagonal matrix.
+        ones = x.new_ones(x.shape[1])
+        taps = zip((-1, 0, 1), self.conv.weight.flatten(), strict=True)
+        matrix = torch.stack([tap * ones[abs(offset) :].diag(offset) for offset, tap in taps]).sum(0)
+        mixed = (matrix @ x.flatten(2)).view_as(x)[:, None]
+        return x + self.norm(mixed)[:, 0].relu()
+
+
+class _Stage(Stage):
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and x.is_cpu:
+            return conv_norm_gelu_pool(x, self.conv, self.norm)
+        return super().forward(x.contiguous(memory_format=torch.channels_last))
+
+
+class _StstNet(StstNet):
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and x.is_cpu):
+            return super().forward(x)
+        dropout, linear = self.head[0], self.head[-1]
+        assert isinstance(linear, nn.Linear)
+        # Averaging 2 × 2 cells is spreading each weight over them, and the weights are far fewer.
+        weight = F.interpolate(linear.weight.view(-1, 16, 5, 5) / 4, scale_factor=2)
+        pooled = dropout(conv_relu_norm_pool(x, self.conv, self.norm))
+        return F.linear(pooled.movedim(1, -1).flatten(1), weight.movedim(1, -1).flatten(1), linear.bias)
+
+
+_TWINS: dict[type, Any] = {Mixer: _Mixer, Stage: _Stage, StstNet: _StstNet}
+
+
+def with_own_dropout(network: nn.Module) -> nn.Module:
+    """Give a network the dropout that draws the same noise alone and in a stack."""
+    for parent in list(network.modules()):
+        for name, layer in parent.named_children():
+            if isinstance(layer, nn.Dropout | nn.Dropout2d):
+                setattr(parent, name, Dropout(layer.p, whole_maps=isinstance(layer, nn.Dropout2d)))
+    return network
+
+
+def sped_up(network: nn.Module) -> nn.Module:
+    """Turn each of a network's layers into its quicker twin, if it has one."""
+    for layer in with_own_dropout(network).modules():
+        layer.__class__ = _TWINS.get(type(layer), type(layer))
+    return network

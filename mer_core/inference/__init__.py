@@ -1,1 +1,0 @@
-"""Using a method on new video: trained models, spotting, and ONNX."""

@@ -1,0 +1,75 @@
+"""Accuracy, UAR and UF1, from predictions that are pooled over all folds.
+
+A mean over folds would be wrong: a subject often lacks a class, and has anything from 1 to 40 clips.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from mer_core.grouping import split_runs
+
+METRICS = {"accuracy": "Accuracy", "uar": "UAR", "uf1": "UF1"}
+
+
+def classes_of(results: pd.DataFrame) -> list[str]:
+    return sorted({*results["label"].unique(), *results["predicted"].unique()})
+
+
+def tally(results: pd.DataFrame, classes: Sequence[str] = ()) -> np.ndarray:
+    """Count one run's predictions as (subjects, seeds, true class, predicted class), each in sorted order."""
+    names = pd.Index(classes or classes_of(results))
+    subjects = results.groupby(["dataset", "subject"]).ngroup()
+    seeds = results.groupby("seed").ngroup()
+    true, predicted = names.get_indexer(results["label"]), names.get_indexer(results["predicted"])
+    counts = np.zeros((subjects.max() + 1, seeds.max() + 1, len(names), len(names)))
+    np.add.at(counts, (subjects, seeds, true, predicted), 1)
+    return counts
+
+
+def score_counts(counts: np.ndarray) -> np.ndarray:
+    """Turn (..., true, predicted) counts into (..., METRICS). A class without clips does not count."""
+    hits, actual, predicted = counts.diagonal(0, -2, -1), counts.sum(-1), counts.sum(-2)
+
+    def mean_ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+        return (top / np.where(bottom > 0, bottom, 1)).sum(-1) / np.maximum(1, (bottom > 0).sum(-1))
+
+    accuracy = hits.sum(-1) / actual.sum(-1)
+    uar = mean_ratio(hits, actual)  # the mean of the classes' recalls
+    uf1 = mean_ratio(2 * hits, actual + predicted)  # the mean of their F1 scores
+    return np.stack([accuracy, uar, uf1], axis=-1)
+
+
+def mean_scores(counts: np.ndarray) -> np.ndarray:
+    """Pool a tally over its subjects, score each seed, and average the seeds."""
+    return score_counts(counts.sum(axis=0)).mean(axis=0)
+
+
+def scores(results: pd.DataFrame) -> dict[str, float] | pd.DataFrame:
+    """Return accuracy, UAR and UF1 as fractions: pooled within each seed, then averaged over seeds.
+
+    Parameters
+    ----------
+    results : DataFrame
+        From `evaluate`, or any table with the columns `label` and `predicted`.
+
+    Returns
+    -------
+    dict or DataFrame
+        A dict for one variant on one dataset. For several, a row for each, indexed by data and variant.
+    """
+    found = {
+        (data, variant): dict(zip(METRICS, mean_scores(tally(rows)).tolist(), strict=True))
+        for data, variants in split_runs(results).items()
+        for variant, rows in variants.items()
+    }
+    if len(found) == 1:
+        return found.popitem()[1]
+    return pd.DataFrame.from_dict(found, orient="index").rename_axis(["data", "variant"])
+
+
+def confusion(rows: pd.DataFrame) -> pd.DataFrame:
+    """Count one run's predictions over all seeds, with true classes as rows and predicted ones as columns."""
+    classes = classes_of(rows)
+    return pd.DataFrame(tally(rows).sum(axis=(0, 1)).astype(int), classes, classes)

@@ -1,1 +1,0 @@
-"""From frames to arrays. No torch, no files."""

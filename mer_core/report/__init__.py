@@ -1,0 +1,1 @@
+"""Showing results: tables, figures, the face policy, published figures, and batches of notebooks."""

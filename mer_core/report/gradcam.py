@@ -1,0 +1,110 @@
+"""Grad-CAM: the places in an input that speak for a network's answer."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from pytorch_grad_cam import GradCAM
+
+from mer_core.data.clips import Clip
+from mer_core.errors import UserError
+from mer_core.methods.training import arguments
+from mer_core.models.dual_branch import DualBranchNetwork
+from mer_core.models.madfn import MadfnNetwork
+from mer_core.models.masks import kept_pixels
+from mer_core.video.model import Model
+
+_SIZE = 112
+_BATCH = 8
+
+
+def grad_cam(models: Iterable[Model]) -> tuple[dict[Clip, np.ndarray], dict[Clip, str]]:
+    """Explain each held-out clip through the model of the fold that never saw its subject.
+
+    Parameters
+    ----------
+    models : list of Model
+        From `fold_models`, of dual-branch, directed or MADFN.
+
+    Returns
+    -------
+    pictures : dict
+        For each clip, its grey face and then its maps: (1 + maps, 112, 112) in 0..1. A branched network has
+        a map for each branch. MADFN has its mask, Grad-CAM under that mask, and Grad-CAM without it.
+    predicted : dict
+        For each clip, the class that the maps are about.
+    """
+    pictures: dict[Clip, np.ndarray] = {}
+    predicted: dict[Clip, str] = {}
+    for model in models:
+        for start in range(0, len(model.held_out), _BATCH):
+            clips, inputs = (
+                model.held_out[start : start + _BATCH],
+                model.held_out_inputs[start : start + _BATCH],
+            )
+            pictures |= dict(zip(clips, explain(model, clips, inputs), strict=True))
+            answers = model.predictor(inputs).argmax(axis=1)
+            predicted |= {clip: model.classes[at] for clip, at in zip(clips, answers, strict=True)}
+    return pictures, predicted
+
+
+def explain(model: Model, clips: Sequence[Clip], inputs: np.ndarray) -> list[np.ndarray]:
+    network, tensors = model.network, arguments(inputs, "cpu")
+    if isinstance(network, DualBranchNetwork):
+        maps = [_branch_heatmaps(network, branch, *tensors) for branch in network.branches]
+    elif isinstance(network, MadfnNetwork):
+        maps = _mask_and_heatmaps(network, *tensors)
+    else:
+        raise UserError(
+            f"we draw Grad-CAM for dual-branch, directed and madfn. "
+            f"For {model.method.title}, use `model.network`"
+        )
+    return [
+        np.stack(
+            [clip.frames(_SIZE, at=[0])[0] / 255, *(cv2.resize(plane, (_SIZE, _SIZE)) for plane in planes)]
+        )
+        for clip, *planes in zip(clips, *maps, strict=True)
+    ]
+
+
+def _branch_heatmaps(network: DualBranchNetwork, branch: Any, images: torch.Tensor) -> np.ndarray:
+    """They are taken at the branch's last feature map."""
+    with GradCAM(network, [branch.attention]) as cam:
+        return cam(images, targets=None)
+
+
+class _ImagesOnly(torch.nn.Module):
+    """grad-cam passes one tensor, so the units and the mask are fixed beforehand."""
+
+    def __init__(self, network: MadfnNetwork, units: torch.Tensor, kept: torch.Tensor) -> None:
+        super().__init__()
+        self.network, self.units, self.kept = network, units, kept
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.network(images, self.units, self.kept)
+
+
+def token_heatmaps(
+    network: MadfnNetwork, images: torch.Tensor, units: torch.Tensor, kept: torch.Tensor
+) -> np.ndarray:
+    """Return (N, size, size) maps at the input of the last block's attention. Dropped patches stay dark."""
+    side = network.encoder.side
+
+    def on_grid(tokens: torch.Tensor) -> torch.Tensor:  # grad-cam expects a full grid
+        patches = tokens[:, -kept.shape[1] :]
+        grid = patches.new_zeros(len(kept), side * side, patches.shape[2])
+        return grid.scatter(1, kept[..., None].expand_as(patches), patches).mT.unflatten(2, (side, side))
+
+    with GradCAM(_ImagesOnly(network, units, kept), [network.encoder.vit.blocks[-1].norm1], on_grid) as cam:
+        return cam(images.float(), targets=None)
+
+
+def _mask_and_heatmaps(network: MadfnNetwork, images: torch.Tensor, units: torch.Tensor) -> list[np.ndarray]:
+    side = network.encoder.side
+    with torch.no_grad():
+        kept = network.encoder(images)[1]
+    everything = torch.arange(side**2).repeat(len(images), 1)
+    heat = [token_heatmaps(network, images, units, seen) for seen in (kept, everything)]
+    return [kept_pixels(kept, side, _SIZE).numpy(), *heat]

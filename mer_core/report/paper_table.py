@@ -1,0 +1,107 @@
+"""The field's usual table: the whole composite and its parts across, and UF1 and UAR under each."""
+
+import pandas as pd
+
+from mer_core.data.catalogue import dataset_title
+from mer_core.data.dataset import COMPOSITE
+from mer_core.grouping import split_runs
+from mer_core.metrics import METRICS, mean_scores, tally
+from mer_core.report.published import LEAKED, WHOLE, Reported, notes_on, published, row_name, why_apart
+from mer_core.report.score_tables import AT_CHANCE, AT_CHANCE_NOTE, reported_table
+from mer_core.report.tables import Table, Tables
+from mer_core.statistics import is_above_chance
+
+_SHOWN = ("uf1", "uar")
+
+
+def paper_table(results: pd.DataFrame, reported: Reported = None, label: str = "tab:results") -> Tables:
+    """Make the field's usual table: Full, SMIC, CASME II and SAMM across, and UF1 and UAR under each.
+
+    Parameters
+    ----------
+    results : DataFrame
+        Of a composite. Other source datasets get columns of their own.
+    reported : str, path, DataFrame, or a list of them
+        Published scores, as in `score_table`. A row with a `cite` key gets \\cite in LaTeX.
+    label : str
+        The LaTeX label.
+
+    Returns
+    -------
+    Tables
+    """
+    runs, reported = split_runs(results), published(reported)
+    tables, reasons = Tables(), []
+    for data, variants in runs.items():
+        reason = why_apart(pd.concat(variants.values()), reported)
+        reasons.append(reason)
+        own_label = label if len(runs) == 1 or not label else f"{label}-{len(tables) + 1}"
+        tables.append(_table(data, variants, reported[:0] if reason else reported, own_label))
+    if len(reported) and all(reasons):
+        tables.append(reported_table(reported, reasons))
+    return tables
+
+
+def _table(data: str, variants: dict[str, pd.DataFrame], reported: pd.DataFrame, label: str) -> Table:
+    sources = {name for rows in variants.values() for name in rows["dataset"]}
+    ordered = [*(name for name in COMPOSITE if name in sources), *sorted(sources - set(COMPOSITE))]
+    titles = {WHOLE: "Full"} | {
+        name: dataset_title(name).removesuffix("-HS") for name in ordered if len(sources) > 1
+    }
+
+    figures: dict[str, dict[tuple[str, str], float]] = {}
+    cites: dict[str, str] = {}
+    at_chance, unfair = set(), set()
+    for name, rows in variants.items():
+        for part, title in titles.items():
+            if len(own := rows if part == WHOLE else rows[rows["dataset"] == part]):
+                found = dict(zip(METRICS, 100 * mean_scores(counts := tally(own)), strict=True))
+                figures.setdefault(name, {}).update({(title, METRICS[each]): found[each] for each in _SHOWN})
+                if not is_above_chance(counts):
+                    at_chance.add((name, title))
+        if rows["oracle"].any():
+            unfair.add(name)
+    for row in reported.itertuples():
+        title = "Full" if {row.dataset} == sources else titles.get(row.dataset, "")
+        if title:
+            name = f"{row_name(row.method, row.epoch)} (reported)"
+            figures.setdefault(name, {}).update(
+                {(title, METRICS[each]): getattr(row, each) for each in _SHOWN}
+            )
+            cites[name] = row.cite or cites.get(name, "")
+            if row.epoch == LEAKED:
+                unfair.add(name)
+
+    columns = pd.MultiIndex.from_product([titles.values(), [METRICS[each] for each in _SHOWN]])
+    numbers = pd.DataFrame(
+        [[own.get(column) for column in columns] for own in figures.values()], list(figures), columns, float
+    )
+    rounded = numbers.round(1)
+    best = rounded.drop(index=list(unfair)).max()
+    bold = {
+        (row, column)
+        for row, name in enumerate(rounded.index)
+        for column in range(len(columns))
+        if name not in unfair and rounded.iloc[row, column] == best.iloc[column]
+    }
+    cells = numbers.map("{:.1f}".format, na_action="ignore").astype(object)
+    for name, title in at_chance:
+        cells.loc[name, (title, "UAR")] += AT_CHANCE
+
+    notes = ["The highest figure of each column is bold, which does not mean that its lead is detectable."]
+    if unfair:
+        notes.append("Oracles, and rows whose epoch was picked on the test subject, are never bold.")
+    if len({each for rows in variants.values() for each in rows["held_out"]} - {""}) > 1:
+        notes.append("Some rows held out datasets and others subjects, so they cannot be compared.")
+    if at_chance:
+        notes.append(AT_CHANCE_NOTE)
+    caption = f"{data}: percent of held-out clips, pooled over all folds"
+    return Table(
+        cells,
+        caption,
+        " ".join([*notes, notes_on(reported)]).strip(),
+        numbers.round(4),
+        label,
+        frozenset(bold),
+        cites,
+    )

@@ -1,0 +1,303 @@
+"""Scores with their uncertainty and their floor, and the reported figures beside them or apart."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from mer_core import statistics
+from mer_core.data.catalogue import dataset_title
+from mer_core.errors import UserError, unknown
+from mer_core.grouping import split_runs, with_facts
+from mer_core.metrics import METRICS, classes_of, confusion, mean_scores, tally
+from mer_core.report.published import WHOLE, Reported, notes_on, part_title, published, row_name, why_apart
+from mer_core.report.tables import Table, Tables
+
+AT_CHANCE = "†"
+AT_CHANCE_NOTE = f"{AT_CHANCE} Not detectably above chance."
+Variants = Mapping[str, pd.DataFrame]  # one dataset's runs by name
+
+
+def by_source(results: pd.DataFrame) -> pd.DataFrame:
+    """Return results followed by each composite's rows again, under the dataset that each clip came from.
+
+    Parameters
+    ----------
+    results : DataFrame
+    """
+    results = with_facts(results)
+    parts = results[results.groupby("data")["dataset"].transform("nunique") > 1].sort_values(
+        "dataset", kind="stable"
+    )
+    titles = [
+        f"{dataset_title(name)} clips of: {whole}"
+        for name, whole in zip(parts["dataset"], parts["data"], strict=True)
+    ]
+    benchmarks = (parts["dataset"] + "/megc").where(parts["benchmark"] == f"{WHOLE}/megc", "")
+    return pd.concat([results, parts.assign(data=titles, benchmark=benchmarks)], ignore_index=True)
+
+
+def tallies(variants: Variants) -> dict[str, np.ndarray]:
+    classes = sorted({name for rows in variants.values() for name in classes_of(rows)})
+    return {name: tally(rows, classes) for name, rows in variants.items()}
+
+
+def _figures(counts: np.ndarray) -> dict[str, float]:
+    """Return one run's scores in percent, each with its interval and its spread over seeds."""
+    figures: dict[str, float] = {}
+    spreads = statistics.seed_spread(counts)
+    for at, (metric, mean, (low, high)) in enumerate(
+        zip(METRICS, mean_scores(counts), statistics.intervals(counts), strict=True)
+    ):
+        figures |= {metric: 100 * mean, f"{metric}_low": 100 * low, f"{metric}_high": 100 * high}
+        if spreads is not None:
+            figures[f"{metric}_sd"] = 100 * spreads[at]
+    return figures
+
+
+def score_intervals(results: pd.DataFrame) -> pd.DataFrame:
+    """Return each run's scores and their 95% intervals as plain numbers in percent, ready to plot.
+
+    Parameters
+    ----------
+    results : DataFrame
+
+    Returns
+    -------
+    DataFrame
+        Its columns are data, variant, above_chance, and for each metric such as uf1, uf1_low and uf1_high.
+    """
+    return pd.DataFrame(
+        {
+            "data": data,
+            "variant": name,
+            **_figures(counts),
+            "above_chance": statistics.is_above_chance(counts),
+        }
+        for data, variants in split_runs(results).items()
+        for name, counts in tallies(variants).items()
+    )
+
+
+def can_be_paired(first: pd.DataFrame, second: pd.DataFrame) -> bool:
+    """Return whether two runs predicted the same clips, and held out the same things as far as is known."""
+
+    def clips(rows: pd.DataFrame) -> set[tuple]:
+        return set(rows.filter(["dataset", "subject", "clip", "label"]).itertuples(index=False))
+
+    return len({*first["held_out"], *second["held_out"]} - {""}) < 2 and clips(first) == clips(second)
+
+
+def _tests(variants: Variants, against: str) -> tuple[pd.DataFrame, str]:
+    """Test every other run against one. Return the figures, and a sentence on what they show."""
+    counts = tallies(variants)
+    others = [name for name in variants if name != against]
+    paired = [name for name in others if can_be_paired(variants[name], variants[against])]
+    gaps = {name: statistics.paired_test(counts[name], counts[against]) for name in paired}
+    table = pd.DataFrame(
+        {
+            "uf1_gap": [100 * gap.uf1 for gap in gaps.values()],
+            "uf1_gap_margin": [100 * gap.margin for gap in gaps.values()],
+            "p": statistics.holm([gap.p for gap in gaps.values()]),
+        },
+        index=paired,
+    )
+    sentences = [_verdict(table, against, len(counts[against]))] if paired else []
+    for name in (name for name in others if name not in paired):
+        sentences.append(
+            f"“{name}” is not tested against “{against}”, "
+            "because it held out other things or predicted other clips."
+        )
+    return table, " ".join(sentences)
+
+
+def _verdict(tests: pd.DataFrame, against: str, subjects: int) -> str:
+    text = f"The gap is UF1 less that of “{against}”, ± half its 95% interval. "
+    text += f"p is from a paired permutation test over {subjects} subjects"
+    if len(tests) > 1:
+        text += f", with Holm's correction for {len(tests)} comparisons"
+    if len(tests) * 2 / 2**subjects >= statistics.LEVEL:
+        return f"{text}: so few subjects cannot show any difference."
+    clear = tests[tests["p"] < statistics.LEVEL]
+    found = [f"“{name}” is {'better' if gap > 0 else 'worse'}" for name, gap in clear["uf1_gap"].items()]
+    if len(clear) < len(tests):
+        found.append(
+            f"no {'other row' if found else 'row'} differs detectably, which does not make them equal"
+        )
+    return f"{text}: {'; '.join(found)}."
+
+
+def _cells(figures: pd.Series) -> dict[str, str | None]:
+    cells: dict[str, str | None] = {}
+    for metric, title in METRICS.items():
+        text = f"{figures[metric]:.1f}"
+        if pd.notna(figures.get(f"{metric}_sd")):
+            text += f" ±{figures[f'{metric}_sd']:.1f}"
+        if metric == "uf1" and figures["above_chance"] is False:
+            text += AT_CHANCE
+        if pd.notna(figures[f"{metric}_low"]):
+            text += f" ({figures[f'{metric}_low']:.0f}–{figures[f'{metric}_high']:.0f})"
+        cells[title] = text
+    if pd.notna(figures.get("p")):
+        cells["UF1 gap"] = f"{figures['uf1_gap']:+.1f} ±{figures['uf1_gap_margin']:.1f}"
+        cells["p"] = "<0.001" if figures["p"] < 0.001 else f"{figures['p']:.3f}"
+    return cells
+
+
+def _measured(variants: Variants, against: str | None) -> tuple[pd.DataFrame, list[str]]:
+    """Return a row of figures for each run and for the two floors, and the sentences that go with them."""
+    rows: dict[str, dict] = {
+        name: _figures(counts) | {"above_chance": statistics.is_above_chance(counts)}
+        for name, counts in tallies(variants).items()
+    }
+    notes = [] if all(row["above_chance"] for row in rows.values()) else [AT_CHANCE_NOTE]
+    first = next(iter(variants.values()))
+    rows["majority class"] = _figures(tally(statistics.majority_results(first)))
+    rows["chance"] = dict(zip(METRICS, 100 * statistics.chance_scores(first["label"]), strict=True))
+    figures = pd.DataFrame.from_dict(rows, orient="index").reindex(list(rows))
+    named = [name for name, own in variants.items() if against in (name, own["variant"].iloc[0])]
+    if named and len(variants) > 1:
+        tests, sentence = _tests(variants, against if against in named else named[0])
+        figures = figures.join(tests)
+        notes.append(sentence)
+    return figures, notes
+
+
+def _sweep_note(figures: pd.DataFrame, variants: Variants) -> str:
+    fixed = [name for name, rows in variants.items() if not rows.get("chosen", pd.Series()).any()]
+    uf1 = figures.loc[fixed or list(variants), "uf1"].round(1)
+    best = " and ".join(f"“{name}”" for name in uf1.index[uf1 == uf1.max()])
+    warning = "To pick a row on these test folds makes its score optimistic."
+    return f"The highest UF1 of a fixed row is that of {best}. {warning}"
+
+
+def _caption(number: str, data: str, variants: Variants) -> str:
+    first = next(iter(variants.values()))
+    clips, seeds = (
+        len(first) // first["seed"].nunique(),
+        max(rows["seed"].nunique() for rows in variants.values()),
+    )
+    over_seeds = f"mean ± s.d. over {seeds} seeds" if seeds > 1 else "one seed"
+    what = f"{clips} held-out clips in {first['label'].nunique()} classes"
+    caption = f"{data}: percent of {what}, {over_seeds} (95% interval over subjects)"
+    return f"{number}. {caption}" if number else caption
+
+
+def _reported_block(reported: pd.DataFrame) -> pd.DataFrame:
+    names = [row_name(row.method, row.epoch) for row in reported.itertuples()]
+    block = reported[list(METRICS)].set_axis(names).dropna(axis=1, how="all").rename(columns=METRICS)
+    return block[~block.index.duplicated()]
+
+
+def _reported_for(rows: pd.DataFrame, reported: pd.DataFrame) -> pd.DataFrame:
+    """Return the reported rows that are about the same datasets as these measured ones."""
+    names = set(rows["dataset"])
+    is_whole = len(names) > 1 or "clips of: " not in rows["data"].iloc[0]
+    own_whole = (reported["dataset"] == WHOLE) & ((reported["protocol"] == "") | (len(names) > 1))
+    return reported[(own_whole & is_whole) | (reported["dataset"].isin(names) & (len(names) == 1))]
+
+
+def reported_table(reported: pd.DataFrame, reasons: list[str], number: str = "") -> Table:
+    """Return reported figures in a table of their own."""
+    blocks = {
+        f"Reported on {part_title(str(name))}": _reported_block(rows)
+        for name, rows in reported.groupby("dataset", sort=False)
+    }
+    why = f"These figures stand apart, because {' and '.join(dict.fromkeys(reasons))}." if reasons else ""
+    caption = f"{number + ', as' if number else 'As'} reported, in percent. We did not measure these figures"
+    return Table(pd.concat(blocks, axis=1), caption, f"{why} {notes_on(reported)}".strip())
+
+
+def score_table(
+    results: pd.DataFrame,
+    reported: Reported = None,
+    against: str | None = None,
+    sweep: bool = False,
+    number: str | Mapping[str, str] = "",
+) -> Tables:
+    """Make a table of scores for each dataset, with a row for each variant.
+
+    Parameters
+    ----------
+    results : DataFrame
+    reported : str, path, DataFrame, or a list of them
+        Published scores, as for `published`. They stand beside the measured ones only for the same clips,
+        protocol and settings. Else they get a table of their own, which says why.
+    against : str
+        The variant against which every other is tested.
+    sweep : bool
+        Whether to name the highest row, and warn against picking it.
+    number : str or dict
+        What the captions start with, such as "Table 3". A dict gives it by dataset.
+
+    Returns
+    -------
+    Tables
+    """
+    runs, reported = split_runs(results), published(reported)
+    known = {
+        each
+        for own in runs.values()
+        for name, rows in own.items()
+        for each in (name, rows["variant"].iloc[0])
+    }
+    if against is not None and against not in known:
+        raise UserError(f"against: {unknown('variant', against, known)}")
+    tables, reasons, placed = Tables(), [], set()
+    for data, variants in runs.items():
+        rows = pd.concat(variants.values())
+        figures, notes = _measured(variants, against)
+        if sweep:
+            notes.append(_sweep_note(figures, variants))
+        frame = pd.DataFrame(
+            [_cells(row) for _, row in figures.astype(object).iterrows()], index=figures.index
+        )
+        own = _reported_for(rows, reported)
+        if reason := why_apart(rows, own if len(own) else reported):
+            reasons.append(reason)
+        elif len(own):
+            block = _reported_block(own).rename(
+                {each["variant"].iloc[0]: name for name, each in variants.items()}
+            )
+            frame = pd.concat({"Measured": frame, "Reported": block}, axis=1)
+            figures = pd.concat(
+                [figures, block.rename(columns=lambda title: f"reported_{title.lower()}")], axis=1
+            )
+            notes.append(notes_on(own))
+            placed.update(own.index)
+        own_number = number if isinstance(number, str) else number.get(rows["dataset"].iloc[0], "")
+        tables.append(
+            Table(
+                frame, _caption(own_number, data, variants), " ".join(filter(None, notes)), figures.round(4)
+            )
+        )
+    if len(apart := reported.drop(index=list(placed))):
+        reasons = reasons or ["their datasets were not measured here"]
+        tables.append(reported_table(apart, reasons, number if isinstance(number, str) else ""))
+    return tables
+
+
+def class_table(results: pd.DataFrame) -> Tables:
+    """Make a table of recall, precision and F1 by class for each variant on each dataset.
+
+    Parameters
+    ----------
+    results : DataFrame
+
+    Returns
+    -------
+    Tables
+    """
+    tables = Tables()
+    for data, variants in split_runs(results).items():
+        for name, rows in variants.items():
+            counts = confusion(rows)
+            hits, actual, predicted = np.diag(counts), counts.sum(axis=1), counts.sum(axis=0)
+            columns = {
+                "Clips": actual // rows["seed"].nunique(),
+                "Recall": 100 * hits / actual,
+                "Precision": 100 * hits / predicted,
+                "F1": 200 * hits / (actual + predicted),
+            }
+            tables.append(Table(pd.DataFrame(columns), f"{data}: {name}, percent by class"))
+    return tables

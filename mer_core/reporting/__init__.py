@@ -1,1 +1,0 @@
-"""Tables, figures and pages, all made from results."""

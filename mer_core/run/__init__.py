@@ -1,0 +1,1 @@
+"""Running fits: the store and its keys, the scheduler, local workers and clusters."""

@@ -1,0 +1,101 @@
+"""Each clip's input to a method, computed once for all folds and variants."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from mer_core.data.clips import Clip
+from mer_core.errors import CannotWrite, UserError
+from mer_core.methods.base import Inputs
+from mer_core.run import store
+from mer_core.run.execution import Execution
+from mer_core.run.keys import input_code_key, key_of
+from mer_core.run.own_code import OwnCode, imported_afresh
+from mer_core.run.threads import map_on_threads
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    clip: Clip
+    inputs: np.ndarray
+    key: str  # of the array's content
+    seconds_to_make: float = 0  # in a dry run, for an input that is not stored and has a stand-in
+
+
+# Variants planned together share their arrays, which for pre-training are gigabytes.
+_LOADED: WeakValueDictionary[object, Sample] = WeakValueDictionary()
+
+
+def map_clips(
+    work: Callable[[Clip], Result], clips: Sequence[Clip], description: str, execution: Execution
+) -> list[Result]:
+    """Apply `work` to every clip. Those that it refuses are named together."""
+
+    def attempt(clip: Clip) -> tuple[Result] | str:
+        try:
+            return (work(clip),)
+        except CannotWrite:
+            raise
+        except UserError as error:
+            return str(error)
+
+    outcomes = map_on_threads(attempt, clips, description, execution)
+    refused: dict[str, list[str]] = {}
+    for clip, outcome in zip(clips, outcomes, strict=True):
+        if isinstance(outcome, str):
+            refused.setdefault(outcome, []).append(clip.id)
+    if refused:
+        lines = [
+            f"{'every clip' if len(ids) == len(clips) else ', '.join(ids)}: {why}"
+            for why, ids in refused.items()
+        ]
+        raise UserError("\n  ".join(["some clips cannot be used:", *lines]))
+    return [outcome[0] for outcome in outcomes if isinstance(outcome, tuple)]
+
+
+def prepare(inputs: Inputs, clips: Sequence[Clip], execution: Execution) -> list[Sample]:
+    own_code = OwnCode(inputs)
+    recipe, folder = key_of(input_code_key(type(inputs)), own_code.key), store.store_folder()
+
+    def key_for(clip: Clip) -> str:
+        units = clip.units if inputs.reads_annotated_units else None
+        return key_of(recipe, clip.content_key(inputs.uses_apex), units)
+
+    def sample(clip: Clip) -> Sample:
+        key = key_for(clip)
+        if in_memory := _LOADED.get((folder, key)):
+            return replace(in_memory, clip=clip)
+        if (array := store.load_inputs(key)) is None:
+            store.save_inputs(key, array := inputs.of(clip))
+        return _LOADED.setdefault((folder, key), Sample(clip, array, _content_key(array)))
+
+    with imported_afresh(own_code.late_imports):
+        if execution.dry_run and not all(store.has_inputs(key_for(clip)) for clip in clips):
+            return _stand_ins(inputs, clips, [key_for(clip) for clip in clips], execution)
+        samples = map_clips(sample, clips, "Preparing inputs", execution)
+    for each in samples:
+        first = samples[0].inputs
+        if inputs.has_one_shape and (each.inputs.shape, each.inputs.dtype) != (first.shape, first.dtype):
+            raise UserError(f"the inputs of {samples[0].clip.id} and {each.clip.id} differ in shape")
+    return samples
+
+
+def _stand_ins(inputs: Inputs, clips: Sequence[Clip], keys: list[str], execution: Execution) -> list[Sample]:
+    """A dry run computes the input of one clip of middle length, and takes the others to be like it."""
+    clip = sorted(clips, key=lambda clip: len(clip.footage or ()))[len(clips) // 2]
+    map_clips(inputs.of, [clip], "Preparing inputs", execution)  # the first call may compile
+    start = time.perf_counter()
+    (array,) = map_clips(inputs.of, [clip], "Preparing inputs", execution)
+    seconds = (time.perf_counter() - start) / execution.processors()
+    return [Sample(clip, array, key, seconds) for clip, key in zip(clips, keys, strict=True)]
+
+
+def _content_key(array: np.ndarray) -> str:
+    return key_of(array.shape, str(array.dtype), hashlib.sha256(np.ascontiguousarray(array).data).hexdigest())

@@ -1,0 +1,1 @@
+"""Your own video: saved models, spotting, and magnified video."""

@@ -1,0 +1,65 @@
+"""A user's video as a clip, through the very steps that a dataset's clips take."""
+
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from mer_core.data.clips import Clip
+from mer_core.data.entries import Entry, resolve
+from mer_core.data.footage import Footage
+from mer_core.data.inspection import NoCrop, as_inspected, inspect_clip
+from mer_core.errors import UserError
+from mer_core.face.alignment import without_head
+from mer_core.face.flow import flows_from_first
+
+_LONGEST = 2  # seconds; past this, a clip is hardly one micro-expression
+_STILL = 0.0025  # pupil distances
+
+
+def open_clip(
+    video: str | Path | np.ndarray,
+    fps: float | None = None,
+    cropped: bool = False,
+    box: Any = None,
+    onset: int | None = None,
+    offset: int | None = None,
+    units: Any = None,
+) -> Clip:
+    """Return a video as a cropped clip. Frames in memory are (T, H, W) grey or (T, H, W, 3) RGB."""
+    cells = {"fps": fps and f"{fps:f}", "box": box, "onset": onset, "offset": offset, "units": units}
+    clip, _ = resolve(
+        Entry(
+            Clip("video", "1", "", "", cropped=cropped),
+            _in_memory(video, fps) if isinstance(video, np.ndarray) else Path(video).expanduser(),
+            {name: str(cell) for name, cell in cells.items() if cell is not None},
+        )
+    )
+    try:
+        return as_inspected(clip, inspect_clip(clip))
+    except NoCrop as error:
+        raise NoCrop(f"{error}; else give --box X,Y,WIDTH,HEIGHT") from None
+
+
+def _in_memory(frames: np.ndarray, fps: float | None) -> Footage:
+    if frames.dtype != np.uint8 or frames.ndim < 3 or frames.shape[3:] not in ((), (3,)) or not fps:
+        raise UserError(
+            f"give fps, and uint8 frames as (T, H, W) or (T, H, W, 3), not {frames.dtype} {frames.shape}"
+        )
+    return Footage.of(np.ascontiguousarray(frames))
+
+
+def hint_for(clip: Clip) -> str | None:
+    """Return why a model's answer on this clip may mean little, if there is a reason."""
+    size = 96
+    frames = clip.frames(size, at=np.linspace(0, clip.length - 1, 7).astype(int))
+    flows = (cv2.blur(without_head(flow), (9, 9)) for flow in flows_from_first(frames))
+    if max(np.percentile(np.hypot(*flow.T), 99) for flow in flows) < _STILL * size / 2:
+        return "Nothing in this face moves, so the class means nothing: check --onset and --offset."
+    if (seconds := clip.length / clip.fps) > _LONGEST:
+        return (
+            f"It lasts {seconds:.1f} s, far longer than a micro-expression. If it is slow motion, give the "
+            "rate at which it was filmed with --fps. Else cut it, or search it with `mer spot`."
+        )
+    return None

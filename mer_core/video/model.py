@@ -1,0 +1,241 @@
+"""A fitted method. Its file is safetensors, which holds arrays and JSON and no code."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from mer_core import deferred
+from mer_core.data.clips import Clip
+from mer_core.data.dataset import Dataset
+from mer_core.errors import UserError
+from mer_core.face.crop import CROP_HEIGHT, CROP_WIDTH
+from mer_core.files import require_ours, write_atomically
+from mer_core.methods.base import Method, Predictor, Weights
+from mer_core.methods.registry import METHODS, method_named
+from mer_core.results import curves_of
+from mer_core.run import store
+from mer_core.run.fits import Fit
+from mer_core.run.tasks import versions
+from mer_core.settings import Settings
+from mer_core.video.clips import open_clip
+
+FORMAT = 2
+MARK = b"trained_on"  # every file that holds a card has it
+_NOTE = "mer"  # the entry of the file's metadata that holds the card
+# Format 1 had none of these settings, and always did what they say here.
+_FORMAT_1 = {"head": "shift", "sides": False}
+
+
+class Card(Settings):
+    """All that a model's file says about it."""
+
+    format: int = FORMAT
+    method: str
+    built_in: bool = True
+    classes: tuple[str, ...] = Field(min_length=1)
+    settings: dict[str, Any]  # every one, so that a later change of defaults cannot alter the model
+    preprocessing: dict[str, Any]
+    trained_on: str
+    sources: tuple[str, ...]
+    synthetic: bool
+    precomputed: bool  # some training clips were ready-made inputs
+    seed: int
+    versions: dict[str, str]
+
+
+class Model:
+    """A fitted method. Get one from `train`, `fold_models` or `load_model`.
+
+    Attributes
+    ----------
+    method : Method
+    classes : tuple of str
+        In the order of the network's outputs.
+    network : torch.nn.Module
+        The trained network, in evaluation mode. For your own method it is your own class.
+    held_out : list of Clip
+        The clips that a fold's model never saw.
+    held_out_inputs : array
+        Their inputs. For several inputs it is a record array; `tensors` splits it.
+    history : DataFrame
+        The training loss and accuracy in each epoch. A loaded model has none.
+    card
+        What its file says about it.
+    """
+
+    def __init__(
+        self, card: Card, method: Method, load: Callable[[], Weights], fit: Fit | None = None
+    ) -> None:
+        self.card, self.method, self.classes = card, method, card.classes
+        self._load, self._fit = load, fit
+        self.held_out = [sample.clip for sample in fit.held_out] if fit else []
+
+    @classmethod
+    def of(cls, fit: Fit, dataset: Dataset) -> "Model":
+        method = fit.stage
+        assert isinstance(method, Method)
+        crop = f"upright, two pupil distances wide, {CROP_WIDTH}:{CROP_HEIGHT}, without black frames"
+        inputs = {
+            "inputs": type(method.inputs).__name__,
+            **method.inputs.model_dump(mode="json", fallback=repr),
+        }
+        card = Card(
+            method=method.title,
+            built_in=type(method) in METHODS.values(),
+            classes=tuple(fit.classes),
+            settings=method.settings(),
+            preprocessing={"crop": crop, **inputs},
+            trained_on=f"{dataset.title}, less one subject" if fit.held_out else repr(dataset),
+            sources=tuple(f"{source.title}: {source}" for source in dataset.sources),
+            synthetic=dataset.synthetic,
+            precomputed=not dataset.has_frames,
+            seed=fit.seed,
+            versions=versions(),
+        )
+        return cls(card, method, fit.weights, fit)
+
+    @cached_property
+    def weights(self) -> Weights:
+        return self._load()
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return self.method.restore(self._load(), len(self.classes))
+
+    @property
+    def network(self) -> Any:
+        if not hasattr(self.predictor, "network"):
+            raise UserError(f"{self.method.title} is not a neural network")
+        return self.predictor.network
+
+    @cached_property
+    def held_out_inputs(self) -> np.ndarray:
+        if not self._fit or not self._fit.held_out:
+            raise UserError("only a model from `fold_models` has held-out clips")
+        return np.stack([sample.inputs for sample in self._fit.held_out])
+
+    @property
+    def history(self) -> pd.DataFrame:
+        if not self._fit or (curves := curves_of([self._fit], [self._fit.record()])).empty:
+            raise UserError("only a network that was trained here has a history")
+        return curves
+
+    def tensors(self, inputs: np.ndarray) -> list[Any]:
+        """Return a batch of inputs as the network's arguments."""
+        return deferred.training.arguments(inputs, "cpu")
+
+    def save(self, file: str | Path) -> None:
+        """Write the model to a file. Only another model's file is ever replaced."""
+        content = store.weights_as_bytes(self.weights, **{_NOTE: self.card.model_dump_json()})
+        write_atomically(require_ours(Path(file).expanduser(), MARK), content)
+
+    def inputs(self, clip: Clip) -> np.ndarray:
+        """Return a clip's input to this model."""
+        if self.method.oracle and clip.units is None:
+            raise UserError("this model reads annotated action units: give them with --units, as in 4+7")
+        return self.method.inputs.of(clip)
+
+    def probabilities(self, inputs: np.ndarray) -> dict[str, float]:
+        """Return each class's probability for one clip's input."""
+        return dict(zip(self.classes, self.predictor(inputs[None])[0].tolist(), strict=True))
+
+    def predict(self, video: str | Path | np.ndarray | Clip, **options: Any) -> dict[str, float]:
+        """Return each class's probability for a video, a folder of frames, uint8 frames or a Clip.
+
+        `options` are fps, cropped, box, onset, offset and units, as in a table of clips.
+        """
+        return self.probabilities(
+            self.inputs(video if isinstance(video, Clip) else open_clip(video, **options))
+        )
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{self.card.method}{' (ours)' if self.method.ours else ''}, trained on {self.card.trained_on}"
+        ]
+        if self.card.synthetic:
+            lines.append("It was trained on synthetic data: its answers say nothing about real faces.")
+        if self.card.precomputed:
+            lines.append("It was trained on precomputed flow, which may differ from that of a video.")
+        if self.method.oracle:
+            lines.append("It is an oracle: it reads annotated action units.")
+        return "\n".join(lines)
+
+
+def likeliest(probabilities: dict[str, float]) -> str:
+    return max(probabilities, key=probabilities.__getitem__)
+
+
+def in_words(probabilities: dict[str, float]) -> str:
+    shares = ", ".join(f"{name} {share:.2f}" for name, share in probabilities.items())
+    return f"{likeliest(probabilities)} ({shares})"
+
+
+def load_model(file: str | Path, method: Method | None = None) -> Model:
+    """Read a model's file. This runs no code from the file.
+
+    Parameters
+    ----------
+    file : path
+    method : Method
+        For a model of your own method, that method. The file holds only its weights.
+
+    Returns
+    -------
+    Model
+    """
+    if not (path := Path(file).expanduser()).is_file():
+        raise UserError(f"there is no model file {file}")
+    try:
+        weights, notes = store.read_weights(path)
+        written = json.loads(notes[_NOTE])
+        is_newer = written["format"] > FORMAT
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"{path.name} is not a model written by `mer train`, or it is damaged") from None
+    if is_newer:
+        raise UserError(
+            f"{path.name} has format {written['format']}, from a later mer-core: upgrade to open it"
+        )
+    card = Card(**written)
+    model = Model(card, _built_in(card, method) if card.built_in else _own(card, method), lambda: weights)
+    try:
+        _ = model.predictor
+    except (RuntimeError, KeyError, TypeError):
+        raise UserError(f"the weights in {path.name} do not fit its method's settings") from None
+    return model
+
+
+def _built_in(card: Card, given: Method | None) -> Method:
+    if given:
+        raise UserError(f"this is a model of the built-in {card.method}, so it takes no method")
+    kind = method_named(card.method)
+    earlier = {
+        name: value for name, value in _FORMAT_1.items() if card.format == 1 and name in kind.model_fields
+    }
+    return kind(**earlier, **card.settings)
+
+
+def _own(card: Card, method: Method | None) -> Method:
+    if not method:
+        raise UserError(
+            f"this is a model of your own method {card.method}, and its file holds no code: "
+            "give the method too, with --method FILE.py:NAME or load_model(file, method)"
+        )
+    # Code is stored as a key that differs between versions of Python, so only plain values are compared.
+    given = method.inputs.model_dump(mode="json", fallback=repr)
+    saved = {name: value for name, value in card.preprocessing.items() if name != "crop"}
+    if _plain_values({"inputs": type(method.inputs).__name__, **given}) != _plain_values(saved):
+        raise UserError(f"this model was trained on other inputs than {method.title} sees: {saved}")
+    arguments = card.settings.get("arguments", {})
+    plain = {name: value for name, value in arguments.items() if _plain_values({"": value}) != '{"": ""}'}
+    return method.but(**plain)
+
+
+def _plain_values(settings: dict[str, Any]) -> str:
+    return re.sub(r'"[0-9a-f]{32}"', '""', json.dumps(settings, sort_keys=True))

@@ -1,0 +1,41 @@
+"""The dual-branch network as ONNX, with its model's card as metadata."""
+
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+
+from mer_core import deferred
+from mer_core.errors import UserError
+from mer_core.files import require_ours, write_atomically
+from mer_core.methods.dual_branch import Branched
+from mer_core.video.model import MARK, Model
+
+
+def export_onnx(model: Model, file: Path) -> None:
+    """Write a graph from `images`, (clips, 8, size, size) in 0..1, to `probabilities`, (clips, classes)."""
+    if not isinstance(method := model.method, Branched):
+        raise UserError(
+            f"only dual-branch and directed models can be exported, and this one is {method.name}"
+        )
+    require_ours(file, MARK)
+    onnx, _ = deferred.onnx, deferred.onnxscript  # torch's exporter needs the second
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program = torch.onnx.export(
+            torch.nn.Sequential(model.network, torch.nn.Softmax(dim=1)).eval(),
+            (torch.zeros(2, len(method.channel_names), method.size, method.size),),
+            input_names=["images"],
+            output_names=["probabilities"],
+            dynamic_shapes=({0: torch.export.Dim("clips")},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program
+    proto = program.model_proto
+    for part in [proto.graph, *proto.graph.node]:
+        part.ClearField("metadata_props")  # stack traces, with local paths
+    proto.doc_string = repr(model)
+    onnx.helper.set_model_props(proto, {"mer": model.card.model_dump_json()})
+    write_atomically(file, proto.SerializeToString())

@@ -1,0 +1,156 @@
+"""Spotting in many videos, and writing the events for spreadsheets and for ELAN."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import pandas as pd
+
+from mer_core.data.catalogue import SYNTHETIC
+from mer_core.errors import UserError
+from mer_core.files import require_ours, write_atomically
+from mer_core.report.formats import csv_bytes, csv_text
+from mer_core.video.model import Model
+from mer_core.video.spotting import Spotting, spot
+from mer_core.video.spotting_scores import scores_by_kind
+from mer_core.video.truth import Interval, Truth, read_truth
+
+_CSV_MARK = b"video,kind,onset,apex,offset,onset_seconds,"
+_AUTHOR = "mer spot"
+
+
+def spot_each(
+    videos: Sequence[Path],
+    model: Model | None,
+    truth: Path | None,
+    csv_file: Path | None,
+    eaf_file: Path | None,
+    say: Callable[[object], None],
+    **options: Any,
+) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
+    """Return an entry for each video, with its events or its error, and the scores if there is a truth."""
+    options = {name: value for name, value in options.items() if value is not None}
+    if true := read_truth(truth) if truth else None:
+        videos = true.find_videos(videos)
+        true.of_videos(videos)  # its mistakes show before any video is read
+        if true.benchmark:
+            options.setdefault("fps", true.benchmark.fps)
+    if csv_file:
+        require_ours(csv_file, _CSV_MARK)
+    if eaf_file:
+        # ELAN keeps the author when it saves, but rewrites the first line. So an edited file is not replaced.
+        require_ours(
+            eaf_file,
+            b"<?xml version='1.0' encoding='UTF-8'?>\n" + f'<ANNOTATION_DOCUMENT AUTHOR="{_AUTHOR}"'.encode(),
+        )
+        if len(videos) > 1:
+            raise UserError("an ELAN file belongs to one video: give --eaf one video at a time")
+
+    entries: list[dict[str, Any]] = []
+    spotted: list[list[Interval]] = []
+    tables = []
+    for video in videos:
+        try:
+            found = spot(video, model, **options)
+        except (UserError, OSError) as error:
+            entries.append({"video": str(video), "error": str(error)})
+            spotted.append([])  # it has missed all of its intervals
+            continue
+        counts = {
+            name: getattr(found, name) for name in ("fps", "frames", "frames_with_face", "synthetic", "hints")
+        }
+        events = {name: list(map(asdict, getattr(found, name))) for name in ("intervals", "macro")}
+        entries.append({"video": str(video), **counts, **events})
+        spotted.append([Interval(each.onset, each.offset, each.kind) for each in found.events])
+        tables.append(_rows(video, found, model))
+        say("\n  ".join([f"{video}: {found}", *map(str, found.events), *found.hints]))
+        if eaf_file:
+            write_atomically(eaf_file, elan_document(found, model))
+    if csv_file and tables:
+        write_atomically(csv_file, csv_bytes(csv_text(pd.concat(tables))))
+    if not true:
+        return entries, None
+    scores = scores_by_kind(true, videos, spotted)
+    say(_in_words(scores, true, videos, any(entry.get("synthetic") for entry in entries)))
+    return entries, scores
+
+
+def _rows(video: Path, found: Spotting, model: Model | None) -> pd.DataFrame:
+    table = found.table()
+    table.insert(0, "video", str(video))
+    return table.assign(
+        synthetic_video=found.synthetic, synthetic_model=model.card.synthetic if model else None
+    )
+
+
+def _in_words(scores: dict[str, Any], truth: Truth, videos: Sequence[Path], synthetic: bool) -> str:
+    def line(own: dict[str, Any]) -> str:
+        figures = [
+            f"{name.replace('_', ' ')} {round(each, 3):g}"
+            for name, each in own.items()
+            if not isinstance(each, dict)
+        ]
+        return ", ".join(figures) + (SYNTHETIC if synthetic else "")
+
+    lines = [
+        line(scores),
+        *(f"  {kind} alone: {line(scores[kind])}" for kind in ("micro", "macro") if kind in scores),
+    ]
+    if benchmark := truth.benchmark:
+        given = len(truth.intervals.keys() & {truth.name_of(video) for video in videos})
+        if given < len(truth.intervals):
+            lines.append(
+                f"Incomplete: {given} of the sheet's {len(truth.intervals)} videos were given, "
+                "so these scores cannot be compared with reported ones."
+            )
+        lines.append(
+            f"Reported on all of {benchmark.title}: f1 {benchmark.reported_micro_f1} on micro alone, "
+            "by the training-free winner of MEGC2021."
+        )
+    return "\n".join(lines)
+
+
+def elan_document(found: Spotting, model: Model | None) -> bytes:
+    """Return an EAF 3.0 file, with a tier each for micro and macro events."""
+    about = {
+        "AUTHOR": _AUTHOR,
+        "DATE": datetime.now(UTC).isoformat(timespec="seconds"),
+        "FORMAT": "3.0",
+        "VERSION": "3.0",
+    }
+    schema = {
+        "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
+        "xsi:noNamespaceSchemaLocation": "http://www.mpi.nl/tools/elan/EAFv3.0.xsd",
+    }
+    document = Element("ANNOTATION_DOCUMENT", about | schema)
+    header = SubElement(document, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
+    if (video := found.footage.path).is_file():
+        kind = "video/mp4" if video.suffix.lower() == ".mp4" else "video/*"
+        SubElement(header, "MEDIA_DESCRIPTOR", MEDIA_URL=video.absolute().as_uri(), MIME_TYPE=kind)
+    order = SubElement(document, "TIME_ORDER")
+    tiers = {
+        kind: SubElement(document, "TIER", LINGUISTIC_TYPE_REF="movement", TIER_ID=kind)
+        for kind in ("micro", "macro")
+    }
+    for number, event in enumerate(found.events, 1):
+        slots = f"ts{2 * number - 1}", f"ts{2 * number}"
+        for slot, seconds in zip(slots, (event.onset_seconds, event.offset_seconds), strict=True):
+            SubElement(order, "TIME_SLOT", TIME_SLOT_ID=slot, TIME_VALUE=str(round(1000 * seconds)))
+        names = {"ANNOTATION_ID": f"a{number}", "TIME_SLOT_REF1": slots[0], "TIME_SLOT_REF2": slots[1]}
+        annotation = SubElement(SubElement(tiers[event.kind], "ANNOTATION"), "ALIGNABLE_ANNOTATION", names)
+        text = f"{event.region}: {event.predicted}" if event.predicted else event.region
+        if event.predicted and model and model.card.synthetic:
+            text += " (trained on synthetic data)"
+        SubElement(annotation, "ANNOTATION_VALUE").text = text
+    SubElement(
+        document,
+        "LINGUISTIC_TYPE",
+        GRAPHIC_REFERENCES="false",
+        LINGUISTIC_TYPE_ID="movement",
+        TIME_ALIGNABLE="true",
+    )
+    indent(document)
+    return tostring(document, "UTF-8", xml_declaration=True)

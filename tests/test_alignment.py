@@ -1,0 +1,87 @@
+"""Taking the head out: of frames, of flow, and of the accumulations that keep their direction."""
+
+import cv2
+import numpy as np
+import pytest
+import torch
+import trees
+
+from mer_core import Clip, Directed, DirectedAccumulation, Flow, align
+from mer_core.data.demo.face import draw_face
+from mer_core.data.footage import Footage
+from mer_core.face.alignment import affine_terms, head_motions, without_head
+from mer_core.methods.training import mirror_and_shift
+
+SIZE, LENGTH = 112, 66
+
+
+def drifting(face, units, drift, strength=0.025):
+    """Return frames, and each frame's true motion. `drift` is the last one's, (2, 3), in frame widths."""
+    x, y = (affine_terms(2 * SIZE)[:, axis].reshape(2 * SIZE, -1) for axis in (1, 2))
+    expression, rng = face.movement(units, x, 1.2 * y + 0.42) * strength, np.random.default_rng(0)
+    motions, frames = np.linspace(0, 1, LENGTH)[:, None, None] * drift, []
+    for at, motion in enumerate(motions):
+        inverse = np.linalg.inv(np.eye(2) + 2 * motion[:, 1:])
+        from_x, from_y = np.tensordot(inverse, np.stack([x, y]) - 2 * motion[:, :1, None], axes=1)
+        right, down = expression * np.sin(np.pi * at / LENGTH) ** 2
+        frame = face.sample(from_x - right, 1.2 * from_y + 0.42 - down)[..., 1]
+        frames.append(
+            cv2.resize(frame, (SIZE, SIZE), interpolation=cv2.INTER_AREA) + rng.normal(0, 1, (SIZE, SIZE))
+        )
+    return np.stack(frames).round().clip(0, 255).astype(np.uint8), motions
+
+
+def clip_of(frames):
+    return Clip("own", "1", "take", "", 200, apex=LENGTH // 2, footage=Footage.of(frames))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_known_drift_under_a_moving_mouth_is_found_to_a_tenth_of_a_pixel(seed):
+    rng = np.random.default_rng(seed)
+    frames, true = drifting(draw_face(rng), (12, 17), rng.normal(0, [0.015, 0.004, 0.004], (2, 3)))
+    errors = SIZE * np.linalg.norm((head_motions(frames) - true) @ affine_terms(14).T, axis=1)
+    assert errors.mean(axis=1).max() < 0.1
+    first, last = align(frames)[[0, -1], 8:-8, 8:-8].astype(int)
+    assert abs(last - first).mean() < 2 < abs(frames[-1].astype(int) - frames[0]).mean()
+
+
+def test_an_affine_field_is_taken_out_and_a_local_movement_stays():
+    local = np.zeros((56, 56, 2), np.float32)
+    local[36:48, 14:42] = 0, 2
+    head = (affine_terms(56) @ [[3, -1], [0.5, 1], [-1, 0.7]]).reshape(56, 56, 2)
+    np.testing.assert_allclose(without_head(local + head.astype(np.float32)), local, atol=0.01)
+
+
+@pytest.mark.parametrize("inputs", [Flow(), DirectedAccumulation()], ids=["flow", "directed"])
+def test_inputs_hardly_change_when_the_head_drifts(inputs):
+    drift = np.array([[0.01, 0.004, -0.008], [-0.008, 0.008, 0.004]])
+    still, moving = (
+        inputs(clip_of(drifting(trees.face("a"), (1, 2), each)[0])) for each in (0 * drift, drift)
+    )
+    assert np.corrcoef(still.ravel(), moving.ravel())[0, 1] > 0.9
+
+
+def test_a_raised_brow_and_a_lowered_one_light_different_channels():
+    def up_and_down(strength):
+        frames, _ = drifting(trees.face("a"), (1, 2), np.zeros((2, 3)), strength)
+        return DirectedAccumulation()(clip_of(frames))[[6, 7], :12].sum(axis=(1, 2))
+
+    (up, little_down), (little_up, down) = up_and_down(0.02), up_and_down(-0.02)
+    assert up > 4 * little_down and down > 4 * little_up
+
+
+def test_mirroring_the_input_is_mirroring_the_clip():
+    method = Directed()
+    frames, _ = drifting(trees.face("a"), (12,), np.zeros((2, 3)))
+    images, mirrored = (method.inputs(clip_of(each)) for each in (frames, frames[..., ::-1].copy()))
+    torch.manual_seed(0)
+    augmented = mirror_and_shift(
+        torch.tensor(images).repeat(16, 1, 1, 1), method.mirrored_channels, 0
+    ).numpy()
+    gaps = np.array([[abs(each - expected).mean() for expected in (images, mirrored)] for each in augmented])
+    assert gaps.min(axis=1).max() < 0.01 and set(gaps.argmin(axis=1)) == {0, 1}
+
+
+def test_precomputed_flow_is_left_as_it_is():
+    field = np.random.default_rng(0).normal(5, 1, (3, 28, 28)).astype(np.float32)
+    np.testing.assert_array_equal(Flow(standardised=False)(Clip("a", "1", "", "", precomputed=field)), field)
