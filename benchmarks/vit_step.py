@@ -11,8 +11,8 @@ import numpy as np
 import timm
 import torch
 
-from mer_core import Madfn
-from mer_core.methods.base import TrainingSet
+from mer_core import Madfn, TrainingSet
+from mer_core.methods.inputs import record
 
 
 def timm_steps(method: Madfn, inputs: np.ndarray, targets: np.ndarray) -> Iterator[None]:
@@ -29,7 +29,12 @@ def timm_steps(method: Madfn, inputs: np.ndarray, targets: np.ndarray) -> Iterat
 def main(backbone: str = "B/16", batch: str = "16") -> None:
     method, rng = Madfn(backbone=backbone, imagenet=False, batch_size=int(batch)), np.random.default_rng(0)
     inputs = np.stack(
-        [method.inputs.record(rng.integers(0, 256, (3, 224, 224)), rng.random(12)) for _ in range(int(batch))]
+        [
+            record(
+                {"image": rng.integers(0, 256, (3, 224, 224), np.uint8), "units": rng.random(30, np.float32)}
+            )
+            for _ in range(int(batch))
+        ]
     )
     targets = np.arange(len(inputs)) % 3
     runs = [timm_steps(method, inputs, targets), method.fit(TrainingSet(inputs, targets, 3, 0), "cpu")]

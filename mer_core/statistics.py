@@ -16,7 +16,7 @@ LEVEL = 0.05
 # Subjects' results are not independent: each subject trains the models that predict all the others. With a
 # model refitted in every fold, scores vary more than the spread between subjects shows. This factor on that
 # spread makes up for it; benchmarks/calibration.py checks it.
-SHARED_TRAINING = 1.25
+SHARED_TRAINING = 1.35
 _SWAPS = 4096  # every way of swapping up to 12 subjects, and so many random ones for more
 
 

@@ -44,7 +44,9 @@ def test_the_contact_sheet_shows_every_crop(mer, tmp_path):
 
 def test_evaluate_writes_predictions_and_their_scores(mer, demo, tmp_path, empty_store):
     command = ("evaluate", demo / "smic", *TINY, "--seeds", 2, "--out", tmp_path / "run")
-    assert re.search(r"To train: 12 folds, in about \d+ min .* GB of disk", mer(*command, "--dry-run").stdout)
+    assert re.search(
+        r"To train: 12 folds, in about \d+ min, .* GB of disk", mer(*command, "--dry-run").stdout
+    )
     assert not (empty_store / "folds").exists() and not (tmp_path / "run").exists()
     assert (
         "Synthetic demo in SMIC-HS layout: percent of 42 held-out clips, mean ± s.d." in mer(*command).stdout

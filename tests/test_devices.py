@@ -22,6 +22,8 @@ class OneDevice(torch.utils._python_dispatch.TorchDispatchMode):
         tensors = [
             each for each in torch.utils._pytree.tree_leaves([args, kwargs]) if isinstance(each, torch.Tensor)
         ]
+        if not tensors:
+            return operation(*args, **kwargs or {})
         name = operation.overloadpacket.__name__
         if name in ("index", "index_put_", "index_put") and tensors[0].is_meta:
             tensors = [each for each in tensors if each.is_floating_point()]

@@ -10,6 +10,7 @@ from mer_core import UserError, load_params, open_dataset, train
 from mer_core.data.catalogue import CATALOGUE
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset, Source
+from mer_core.data.footage import Footage
 from mer_core.report.faces import FacePolicy
 from mer_core.report.galleries import plot_gallery
 from mer_core.run.execution import Execution
@@ -17,7 +18,10 @@ from mer_core.run.execution import Execution
 
 def portray(subjects, name="casme2", show=(), barred=()):
     """A subject's picture is a one at its number, so a portrait tells who is in it and how much."""
-    clips = tuple(Clip(name, f"{subject:02}", "take", "happy") for subject in subjects)
+    clips = tuple(
+        Clip(name, f"{subject:02}", "take", "happy", footage=Footage.of([np.zeros((2, 2))]))
+        for subject in subjects
+    )
     dataset = Dataset(clips, (Source(name, ""),))
     policy = FacePolicy([dataset], show, barred)
     (portrait,) = policy.gallery_rows(

@@ -11,7 +11,7 @@ import trees
 from mer_core import magnify, magnify_video
 from mer_core.data.footage import open_footage
 
-WAVELENGTH, HERTZ, FPS = 32, 4, 30  # pixels, and the sway's frequency
+WAVELENGTH, HERTZ, FPS = 16, 4, 30  # pixels, and the sway's frequency
 
 
 def swaying(count, amplitude=0.1, size=(96, 128)):
@@ -44,7 +44,9 @@ def test_a_sub_pixel_sway_grows_by_the_expected_factor_without_seams(mer, tmp_pa
     assert (len(written), written.fps) == (200, FPS)
     expected = (1 + 9 * pyramid_gain()) * 0.1 * np.sin(2 * np.pi * HERTZ * np.arange(200) / FPS)
     for magnified in (list(written.read(colour=True)), magnify(frames, FPS, 10)):
-        np.testing.assert_allclose(shifts(magnified)[10:-10], expected[10:-10], atol=0.08)
+        found = shifts(magnified)[10:-10]
+        assert np.polyfit(expected[10:-10], found, 1)[0] == pytest.approx(1, abs=0.05)
+        np.testing.assert_allclose(found, expected[10:-10], atol=0.1)
 
 
 def test_a_sway_outside_the_band_stays_as_it_is(tmp_path):

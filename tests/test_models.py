@@ -171,9 +171,9 @@ def test_mistakes_in_training(mer, tmp_path):
 
 
 def test_a_still_clip_and_slow_motion_get_a_hint(mer, frames, video, tmp_path):
-    write_video(tmp_path / "still.avi", frames[:1] * 12, 30, SIZE)
+    trees.write_video(tmp_path / "still.avi", frames[:1] * 12, codec="FFV1")
     write_video(tmp_path / "slow.avi", frames, 5, SIZE)
     videos = [video, tmp_path / "still.avi", tmp_path / "slow.avi"]
     printed = mer("predict", Path(__file__).parent / "samples/models/ststnet.mer", *videos, "--json").stdout
     sound, still, slow = (entry["hint"] for entry in json.loads(printed)["videos"])
-    assert not sound and "Nothing in this face moves" in still and "slow motion" in slow
+    assert not sound and "Hardly anything in this face moves" in still and "slow motion" in slow

@@ -13,6 +13,7 @@ from mer_core import DualBranch
 from mer_core.fast.dropout import Dropout
 from mer_core.fast.fused import conv_norm_gelu_pool, conv_relu_norm_pool
 from mer_core.fast.layers import sped_up, with_own_dropout
+from mer_core.fast.winograd import Convolution
 from mer_core.methods import training
 from mer_core.methods.base import TrainingSet
 from mer_core.methods.baselines import Ststnet
@@ -58,7 +59,7 @@ def test_odd_shapes_train_and_survive_their_weights(change):
     inputs = np.random.default_rng(0).random((5, len(method.alphas), method.size, method.size), np.float32)
     *_, predictor = method.fit(TrainingSet(inputs, np.array([0, 1, 0, 1, 0]), 2, seed=0), "cpu")
     np.testing.assert_allclose(predictor(inputs).sum(axis=1), 1, rtol=1e-6)
-    np.testing.assert_array_equal(method.restore(predictor.weights(), 2)(inputs), predictor(inputs))
+    np.testing.assert_allclose(method.restore(predictor.weights(), 2)(inputs), predictor(inputs), atol=1e-6)
 
 
 def outcome(layers, module, x):
@@ -150,3 +151,20 @@ def test_the_learning_rate_is_halved_once(monkeypatch):
     data = TrainingSet(np.random.default_rng(0).random((2, 8, 16, 16), np.float32), np.array([0, 1]), 2, 0)
     assert len(list(DualBranch(size=16, epochs=5, halve_after=2).fit(data, "cpu"))) == 5
     assert rates == [1e-3, 1e-3, 5e-4, 5e-4, 5e-4]
+
+
+@given(st.integers(1, 5), st.integers(1, 5), st.sampled_from([4, 8, 12]), st.sampled_from([4, 8]))
+def test_winograds_convolution_equals_the_direct_one(count, channels, height, width):
+    torch.manual_seed(0)
+    conv, x = torch.nn.Conv2d(channels, 3, 3, padding=1), torch.randn(count, channels, height, width)
+
+    def ours(x, conv):
+        bias = conv.bias[:, None, None]
+        return (
+            Convolution.apply(x.movedim(1, -1), conv.weight, conv.bias.detach()).movedim(-1, 1)
+            + bias
+            - bias.detach()
+        )
+
+    plain = outcome(lambda x, conv: conv(x), conv, x)
+    torch.testing.assert_close(outcome(ours, conv, x), plain, atol=2e-4, rtol=1e-4)

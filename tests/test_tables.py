@@ -59,7 +59,7 @@ def test_the_user_says_whether_two_tables_hold_the_same_people(tmp_path):
     first = trees.table(tmp_path / "a", subjects=1)
     write_frames(tmp_path / "b/x", blotches("x", 4))
     second = write_sheet(tmp_path / "b/clips.csv", [read_rows(first)[0], ["x", "01", "sad", 30, "yes"]])
-    with pytest.raises(UserError, match="both have subjects called '01'.* --subjects same"):
+    with pytest.raises(UserError, match=r"both have subjects called '01'.* --subjects same"):
         open_dataset([first, second])
     assert len(open_dataset([first, second], subjects="different").subjects) == 2
     assert len(open_dataset([first, second], subjects="same").subjects) == 1

@@ -57,7 +57,10 @@ def positions_shown(footage):
 def test_a_sound_video_gives_the_frames_that_a_player_shows(ffmpeg, line, expected):
     footage = open_footage(ffmpeg(line))
     assert (len(footage), footage.fps) == (len(expected), pytest.approx(30, abs=0.02))
-    np.testing.assert_allclose(positions_shown(footage), expected, atol=0.9)
+    errors = np.subtract(positions_shown(footage), expected)
+    assert (
+        abs(errors.mean()) < 1.5 and abs(errors - errors.mean()).max() < 0.9
+    )  # a conversion may shift the grey
 
 
 def test_times_come_from_timestamps_at_a_variable_rate(ffmpeg):

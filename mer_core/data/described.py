@@ -193,7 +193,8 @@ def _listing(
     by_path = {entry.frames: entry for entry in entries}
     some = samples([folder for folder in copy.folders if folder.path in by_path])
     renumbered = 2 * sum(is_renumbered(by_path[each.path].cells, each) for each in some) > len(some)
-    recordings = bool(sheets) and not renumbered and all(each.numbers[0] <= 1 for each in some)
+    has_onsets = any("onset" in entry.cells for entry in entries)
+    recordings = has_onsets and not renumbered and all(each.numbers[0] <= 1 for each in some)
     if not some:
         variant = "compressed videos"
     elif copy.cropped:

@@ -17,6 +17,7 @@ from numba.extending import intrinsic
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mer_core.fast import winograd
 from mer_core.fast.compiling import kernel
 
 _kernel = kernel(error_model="numpy", fastmath={"contract"})
@@ -199,8 +200,11 @@ class _NormPool(torch.autograd.Function):
 def _stage(x: Tensor, conv: nn.Conv2d, norm: nn.BatchNorm2d, side: int, padding: int, relu: bool) -> Tensor:
     assert conv.bias is not None
     # The convolution's own backward pass would cross the activations once more for its bias.
-    x = F.conv2d(x.contiguous(memory_format=torch.channels_last), conv.weight, conv.bias.detach(), padding=1)
-    nhwc = x.permute(0, 2, 3, 1).contiguous()
+    x, bias = x.contiguous(memory_format=torch.channels_last), conv.bias.detach()
+    if winograd.is_quicker(x):
+        nhwc = winograd.Convolution.apply(x.permute(0, 2, 3, 1), conv.weight, bias)
+    else:
+        nhwc = F.conv2d(x, conv.weight, bias, padding=1).permute(0, 2, 3, 1).contiguous()
     return _NormPool.apply(nhwc, conv.bias, norm.weight, norm.bias, norm, (side, padding, relu)).permute(
         0, 3, 1, 2
     )

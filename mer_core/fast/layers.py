@@ -20,8 +20,9 @@ class _Mixer(Mixer):
         ones = x.new_ones(x.shape[1])
         taps = zip((-1, 0, 1), self.conv.weight.flatten(), strict=True)
         matrix = torch.stack([tap * ones[abs(offset) :].diag(offset) for offset, tap in taps]).sum(0)
-        mixed = (matrix @ x.flatten(2)).view_as(x)[:, None]
-        return x + self.norm(mixed)[:, 0].relu()
+        nhwc = x.movedim(1, -1).contiguous()  # as the stages want it, so that no gradient has to be turned
+        mixed = self.norm((nhwc @ matrix.T)[:, None])[:, 0]
+        return (nhwc + mixed.relu()).movedim(-1, 1)
 
 
 class _Stage(Stage):

@@ -135,8 +135,8 @@ class Directed(Branched):
     ours: ClassVar[bool] = True
 
     size: int = Field(default=32, ge=16, le=112)
-    epochs: PositiveInt = 40
-    halve_after: PositiveInt = 25
+    epochs: PositiveInt = 25
+    halve_after: PositiveInt = 18
     balanced: bool = True
     augment: bool = True
 

@@ -15,7 +15,7 @@ from mer_core.face.alignment import without_head
 from mer_core.face.flow import flows_from_first
 
 _LONGEST = 2  # seconds; past this, a clip is hardly one micro-expression
-_STILL = 0.0025  # pupil distances
+_STILL = 0.004  # pupil distances; the flow of a still face under video compression is about as large
 
 
 def open_clip(
@@ -56,7 +56,9 @@ def hint_for(clip: Clip) -> str | None:
     frames = clip.frames(size, at=np.linspace(0, clip.length - 1, 7).astype(int))
     flows = (cv2.blur(without_head(flow), (9, 9)) for flow in flows_from_first(frames))
     if max(np.percentile(np.hypot(*flow.T), 99) for flow in flows) < _STILL * size / 2:
-        return "Nothing in this face moves, so the class means nothing: check --onset and --offset."
+        return (
+            "Hardly anything in this face moves, so the class may mean nothing: check --onset and --offset."
+        )
     if (seconds := clip.length / clip.fps) > _LONGEST:
         return (
             f"It lasts {seconds:.1f} s, far longer than a micro-expression. If it is slow motion, give the "

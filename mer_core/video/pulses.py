@@ -9,14 +9,20 @@ from scipy.ndimage import gaussian_filter1d, label, maximum_filter1d
 
 from mer_core.video.tracking import DEPTHS, POINTS, REGIONS, Reading
 
-THRESHOLD = 6.0  # in standard deviations of a point's own noise
+THRESHOLD = 4.5  # in standard deviations of a point's own noise
+_POOLED = 4  # points, whose scores make a frame's. Skin moves together, and noise does not.
 LONGEST_MICRO = 0.7  # seconds; the usual limit is 0.5, and our estimate of a length errs both ways
 _SHORTEST = 0.1  # seconds
 _BLOCK, _CONTEXT = 20, 5  # seconds that are judged at a time, and that are looked at on either side
 _LEAST_RETURN = 0.35  # of the way that the skin came: what stays is no expression
-_EYE_CHANGE = 0.02  # pupil distances by which the eyes' picture must seem to move in a blink or a glance
+_EYE_CHANGE = 0.015  # pupil distances by which the eyes' picture must seem to move in a blink or a glance
 _BLINK_DRAG = 0.035  # the most that a blink moves the brows or the cheeks
+_RAISED = 0.006  # a blink pulls the brows down, so one that rises by this much does so by itself
 _NEAR_EYES = ~np.isin(REGIONS, ["mouth", "chin"])
+_AT_LIDS = abs(abs(POINTS.real) + 1j * POINTS.imag - 0.5) < 0.33  # the lids lie in these points' windows
+_HEAD_DRAG = (
+    0.3  # the most that a head which turns in depth seems to move the skin, as a share of its own way
+)
 _DISTANCES = abs(POINTS[:, None] - POINTS)
 _NEIGHBOURS = np.argsort(_DISTANCES, axis=1)[:, 1:4]
 
@@ -29,7 +35,7 @@ class _Scale:
     smallest: float  # pupil distances; 0.003 is a third of a pixel at CASME II's resolution
 
 
-_BRIEF, _SLOW = _Scale(0.25, 0.025, 0.6, 0.003), _Scale(1.2, 0.08, 2.5, 0.008)
+_BRIEF, _SLOW = _Scale(0.2, 0.035, 0.6, 0.002), _Scale(1.2, 0.08, 2.5, 0.008)
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class Stretch:
     """Some seconds through which the face was followed."""
 
     start: int
-    scores: np.ndarray  # of each frame: the highest of any point
+    scores: np.ndarray  # of each frame
     pulses: list[Pulse]
     blink_seconds: list[float]  # how long each change of the eyes lasted
 
@@ -73,14 +79,15 @@ def find_pulses(
 def _judge(readings: Sequence[Reading], start: int, part: range, fps: float, threshold: float) -> Stretch:
     """Judge a `part` of the readings, of which the first is at the position `start`."""
     skin = np.array([each.skin for each in readings])  # (T, points), complex
+    head = np.array([each.head for each in readings])
     eyes = np.array([each.eyes for each in readings], np.float32)
     blinking = _eye_changes(eyes, max(1, round(0.1 * fps))) > _EYE_CHANGE
     candidates, highest = [], np.zeros(len(skin))
     for scale in (_BRIEF, _SLOW):
         smooth = gaussian_filter1d(skin, scale.smoothing * fps, axis=0, mode="nearest")
-        scores, found = _candidates(smooth, blinking, scale, fps, threshold)
+        scores, found = _candidates(smooth, head, blinking, scale, fps, threshold)
         candidates += found
-        highest = np.maximum(highest, scores.max(axis=1))
+        highest = np.maximum(highest, scores)
 
     taken, pulses = np.zeros(len(skin), bool), []
     for _, pulse in sorted(candidates, key=lambda candidate: -candidate[0]):
@@ -89,7 +96,7 @@ def _judge(readings: Sequence[Reading], start: int, part: range, fps: float, thr
             if pulse.apex in part:
                 times = start + pulse.onset, start + pulse.apex, start + pulse.offset
                 pulses.append(Pulse(*times, pulse.score, pulse.region, pulse.is_brief))
-    closed, count = label(_distance_from(np.median(eyes, axis=0), eyes)[part] > 2 * _EYE_CHANGE)
+    closed, count = label(_distance_from(np.median(eyes, axis=0), eyes)[part] > 3 * _EYE_CHANGE)
     blink_seconds = (np.bincount(closed)[1 : count + 1] / fps).tolist()
     return Stretch(
         start + part.start, highest[part], sorted(pulses, key=lambda each: each.onset), blink_seconds
@@ -97,31 +104,39 @@ def _judge(readings: Sequence[Reading], start: int, part: range, fps: float, thr
 
 
 def _candidates(
-    skin: np.ndarray, blinking: np.ndarray, scale: _Scale, fps: float, threshold: float
+    skin: np.ndarray, head: np.ndarray, blinking: np.ndarray, scale: _Scale, fps: float, threshold: float
 ) -> tuple[np.ndarray, list[tuple[float, Pulse]]]:
-    """Return every point's score in every frame, and each pulse with its claim to its frames."""
+    """Return every frame's score, and each pulse with its claim to its frames."""
     reach, longest = max(1, round(scale.reach * fps)), round(scale.longest_flank * fps)
     padded = np.pad(skin, ((reach, reach), (0, 0)), mode="edge")
     rise, fall = skin - padded[: -2 * reach], skin - padded[2 * reach :]
-    scores, found = _scores(rise, fall, scale.smallest), []
-    sizes = abs(rise + fall) * (scores >= threshold)
-    for apex, point in np.argwhere(
-        (sizes > 0) & (sizes == maximum_filter1d(sizes, 2 * reach, axis=0))
+    by_point, ways, found = _scores(rise, fall, scale.smallest), rise + fall, []
+    by_point[np.ix_(blinking, _AT_LIDS)] = 0
+    scores = np.sqrt(np.square(np.sort(by_point, axis=1)[:, -_POOLED:]).mean(axis=1))
+    for apex in np.flatnonzero(
+        (scores >= threshold) & (scores == maximum_filter1d(scores, 2 * reach))
     ).tolist():
-        way = rise[apex, point] + fall[apex, point]
-        along = (skin[:, point] * way.conjugate()).real / abs(way)
+        moving = by_point[apex] >= by_point[apex].max() / 2
+        point = int(np.argmax(abs(ways[apex]) * moving))
+        # How far the moving points have gone along their ways, on the scale of the one that goes farthest.
+        pattern = ways[apex] * moving
+        along = (skin @ pattern.conjugate()).real * abs(pattern[point]) / np.square(abs(pattern)).sum()
         before, up = _flank(along[apex::-1][: longest + 1])
         after, down = _flank(along[apex:][: longest + 1])
         onset, offset = max(0, round(apex - before)), min(len(skin) - 1, round(apex + after))
         size, seconds = max(up, down), (before + after) / fps
-        is_brief = seconds <= LONGEST_MICRO
+        is_brief = bool(seconds <= LONGEST_MICRO)
         if size < scale.smallest or min(up, down) < _LEAST_RETURN * size or seconds < _SHORTEST:
             continue
         shifts = skin[apex] - skin[[onset, offset]].mean(axis=0)
-        is_dragged = _NEAR_EYES[point] and size < _BLINK_DRAG and blinking[onset : offset + 1].any()
+        # Unlike a camera that moves, a blink, a glance and a head that turns all change the eyes' picture.
+        head_way = abs(head[onset : offset + 1] - head[apex]).max()
+        is_raised = POINTS[point].imag < 0 and shifts[point].imag < -_RAISED
+        drag = max(0 if is_raised else _BLINK_DRAG, _HEAD_DRAG * head_way) if _NEAR_EYES[point] else 0
+        is_dragged = (size < drag or _AT_LIDS[point]) and blinking[onset : offset + 1].any()
         if (is_brief and scale is _SLOW) or is_dragged or _is_slip(shifts, point) or _is_turn(shifts, point):
             continue
-        pulse = Pulse(onset, apex, offset, float(scores[apex, point]), str(REGIONS[point]), is_brief)
+        pulse = Pulse(onset, apex, offset, float(scores[apex]), str(REGIONS[point]), is_brief)
         # A brief movement on top of a slow drift looks slow at the longer scale, so its size is halved.
         found.append((size / 2 if scale is _SLOW else size, pulse))
     return scores, found

@@ -17,9 +17,18 @@ _HALF_FACE = {
     "forehead": [0.2 - 0.7j, 0.55 - 0.7j],
     "brows": [-0.25j, 0.22 - 0.42j, 0.26 - 0.24j, 0.5 - 0.44j, 0.78 - 0.36j],
     "nose": [0.05j, 0.35j, 0.6j, 0.18 + 0.3j, 0.26 + 0.6j],
-    "cheeks": [0.48 + 0.36j, 0.78 + 0.38j, 0.52 + 0.66j, 0.78 + 0.7j],
+    "cheeks": [
+        0.35 + 0.22j,
+        0.62 + 0.22j,
+        0.9 + 0.1j,
+        0.9 + 0.95j,
+        0.48 + 0.36j,
+        0.78 + 0.38j,
+        0.52 + 0.66j,
+        0.78 + 0.7j,
+    ],
     "mouth": [0.92j, 0.22 + 0.92j, 0.44 + 0.92j, 0.22 + 1.14j, 0.44 + 1.12j, 0.64 + 1.05j, 1.26j],
-    "chin": [0.3 + 1.34j, 0.18 + 1.52j],
+    "chin": [0.6 + 1.35j, 0.3 + 1.34j, 0.18 + 1.52j],
 }
 _PLACES = {
     side: region for region, half in _HALF_FACE.items() for at in half for side in (at, -at.conjugate())
@@ -31,13 +40,14 @@ _AFFINE = np.stack([np.ones(len(POINTS)), POINTS.real, POINTS.imag], axis=1)
 
 _SPAN = 96  # pixels between the pupils on the canvas, which holds the face upright
 _CORNER, _CANVAS = -1.2 - 1j, (230, 288)
-_WINDOW = 25  # canvas pixels around a point
+_WINDOW = 31  # canvas pixels around a point
 _EYES = np.s_[86:106, 46:184]  # of the canvas
 _KEY_SECONDS, _KEY_SHIFT = 2, 0.05  # frames are matched to a key frame, which is renewed after either
 _SEARCH_SECONDS, _CHECK_SECONDS = 0.5, 3
 _ADRIFT = 0.12  # how far the detector must disagree with the tracker to overrule it
-_JUMP = 0.025  # no face moves half of its points so far between two frames, once the head is taken out
-_DAMPING = 0.6  # squared grey levels a pixel; with less texture than this, a point's movement is discounted
+_JUMP = 0.012  # no face moves half of its points so far between two frames, once the head is taken out
+_LAG = 0.008  # a head that has moved so far since the last frame is measured again, from its new place
+_DAMPING = 0.3  # squared grey levels a pixel; with less texture than this, a point's movement is discounted
 
 
 @dataclass(frozen=True)
@@ -72,13 +82,17 @@ class SkinTracker:
             self._search(frame)
             return None
         # The canvas moves with the head, so that only small shifts are left to measure.
-        canvas = _canvas(frame, self.pupils)
-        if frame.shape != self._shape or not (moved := self._follow(canvas)):
-            self.pupils, self._wait = None, 0
-            return None
-        self._skin, head = moved
-        turn, shift = np.polyfit(POINTS, POINTS + head, 1)
-        self.pupils = _in_pixels(turn * np.array([-0.5, 0.5]) + shift, self.pupils)
+        for _ in range(2):
+            canvas = _canvas(frame, self.pupils)
+            if frame.shape != self._shape or not (moved := self._follow(canvas)):
+                self.pupils, self._wait = None, 0
+                return None
+            skin, head = moved
+            turn, shift = np.polyfit(POINTS, POINTS + head, 1)
+            self.pupils = _in_pixels(turn * np.array([-0.5, 0.5]) + shift, self.pupils)
+            if abs(shift) < _LAG:
+                break
+        self._skin = skin
         span = self._key_pupils[1] - self._key_pupils[0]
         since_key = (_in_pixels(POINTS, self.pupils) - _in_pixels(POINTS, self._key_pupils)) / span
         eyes = resample(canvas, _SPAN * (shift + turn * _CORNER - _CORNER), turn, 1j * turn, (184, 106))[
@@ -144,7 +158,7 @@ class SkinTracker:
         shifts = (ends - start).astype(float) / _SPAN
         head = head_motion(_AFFINE, shifts, seen * np.linalg.det(self._trust) + 1e-6)
         skin = np.where(seen, (self._trust @ (shifts - head)[..., None])[..., 0] @ [1, 1j], self._skin)
-        has_jumped = np.median(abs(skin - self._skin)) > _JUMP or np.median(abs(shifts - head)) > 2 * _JUMP
+        has_jumped = np.median(abs(skin - self._skin)) > _JUMP or np.median(abs(shifts - head)) > 4 * _JUMP
         return None if has_jumped else (skin, head @ [1, 1j])
 
 
@@ -170,7 +184,7 @@ def upright_face(
     frame: np.ndarray, pupils: np.ndarray, corner: complex, span: float, size: tuple[int, int]
 ) -> np.ndarray:
     """Return a picture of `size` from the point `corner` on, with `span` pixels between the pupils."""
-    while abs(pupils[1] - pupils[0]) > 1.6 * span:  # sampling alone would alias
+    while abs(pupils[1] - pupils[0]) > 2.2 * span:  # sampling alone would alias
         frame, pupils = cv2.pyrDown(frame), pupils / 2
     step = (pupils[1] - pupils[0]) / span
     return resample(frame, pupils.mean() + span * step * corner, step, 1j * step, size)
