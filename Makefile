@@ -2,18 +2,28 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: reports test lint lab
+.PHONY: reports quick test lint floors lab
 
 reports: $(READY)
 	$(BIN)/mer report
 
+quick: $(READY)
+	$(BIN)/pytest --numprocesses 2 -m "not slow"
+
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The oldest version of each library that pyproject.toml allows. It downloads several GB.
+floors:
+	$(PYTHON) -m venv --clear .floors
+	.floors/bin/python -m pip install --quiet uv
+	.floors/bin/uv pip install --quiet --python .floors --resolution lowest-direct ".[cluster,onnx]"
+	MER_CACHE=.floors/store .floors/bin/mer report --params smoke --out .floors/report
 
 lab: $(READY)
 	$(BIN)/jupyter lab --allow-root notebooks  # root is the only user in many containers

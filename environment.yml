@@ -6,9 +6,9 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
-  - pytorch-cpu
+  - pytorch # with CUDA if the machine has an NVIDIA driver
   - torchvision
-  - py-opencv=4.*=headless*
+  - py-opencv >=4.13,<5 headless*
   - numba
   - scikit-learn
   - pip

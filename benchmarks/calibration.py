@@ -3,7 +3,7 @@
     python benchmarks/calibration.py FLOW.npz [SIMULATIONS]
 
 The file gives only the real subjects and their labels. Two methods see two independent sets of simulated
-features, so they are equally good, and every rejection is a false one. Without signal the labels are shuffled.
+features, so they are equally good, and every rejection is false. Without signal the labels are shuffled.
 An interval covers if it holds the mean score of all simulations.
 """
 

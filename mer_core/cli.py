@@ -13,6 +13,7 @@ import mer_core
 from mer_core import bundled, deferred, notebooks
 from mer_core.errors import DryRun, UserError
 from mer_core.files import outside_data, require_empty, require_ours
+from mer_core.run import KINDS
 
 if TYPE_CHECKING:
     from mer_core import opening, options, reports
@@ -45,7 +46,6 @@ _METHODS = (
     "dual-branch, directed, madfn, madfn-units, au-only, lbp-top, bi-woof, off-apexnet, ststnet, "
     "flow-svm, flow-best"
 )
-_KINDS = ("folds", "weights", "inputs", "surveys", "demo")
 
 
 def _together(*decorators: Callable) -> Callable:
@@ -372,7 +372,7 @@ def init(folder: Path) -> None:
 
 @main.command()
 @click.option(
-    "--prune", type=click.Choice([*_KINDS, "all"]), multiple=True, help="Remove entries of this kind."
+    "--prune", type=click.Choice([*KINDS, "all"]), multiple=True, help="Remove entries of this kind."
 )
 @click.option("--method", metavar="NAME", help="Only this method's folds and weights.")
 @click.option(
@@ -380,7 +380,7 @@ def init(folder: Path) -> None:
 )
 def cache(prune: Sequence[str], method: str | None, older_than: float) -> None:
     """List stored results with their sizes, or prune them. They are computed again when needed."""
-    entries = inventory.find(_KINDS if "all" in prune or not prune else prune, method, older_than)
+    entries = inventory.find(KINDS if "all" in prune or not prune else prune, method, older_than)
     if prune:
         for entry in entries:
             entry.remove()

@@ -1,7 +1,7 @@
 # Every table and figure from generated faces, in a few minutes on two cores.
 name: demo
 dual_branch:
-  size: 48 # the drawn faces hold little finer detail
+  size: 32 # the drawn faces hold little finer detail
   epochs: 20
   halve_after: 14
   batch_size: 8 # 35 training clips would give only three steps an epoch at 16
@@ -21,6 +21,7 @@ madfn:
   epochs: 15
   encoder_rate: 0.0002
   head_rate: 0.01
+pretrain_on: others # once for each dataset, on the other licensed datasets given, and not once for each fold
 keep:
   pretraining: true # small, and shared between notebooks
 baselines:

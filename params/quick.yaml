@@ -24,6 +24,7 @@ madfn:
   epochs: 8
   encoder_rate: 0.0002
   head_rate: 0.01
+pretrain_on: others # once for each dataset, on the other licensed datasets given, and not once for each fold
 keep:
   pretraining: true # small, and shared between notebooks
 baselines:

@@ -169,7 +169,8 @@ class TwoStreams(nn.Module):
 
 def mixup(network, inputs, targets):
     logits = network(*[0.8 * each + 0.2 * each.flip(0) for each in inputs])
-    return 0.8 * nn.functional.cross_entropy(logits, targets) + 0.2 * nn.functional.cross_entropy(logits, targets.flip(0))
+    loss = nn.CrossEntropyLoss()
+    return 0.8 * loss(logits, targets) + 0.2 * loss(logits, targets.flip(0))
 
 mine = Custom(model=TwoStreams, sees=[Flow(), profile], schedule=lambda done: 1 - done, step=mixup, epochs=4)
 """

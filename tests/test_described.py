@@ -57,7 +57,8 @@ def test_part_c_is_cut_from_whole_recordings(tmp_path):
 def test_a_user_describes_a_dataset_with_a_sheet_of_their_own(tmp_path):
     (tmp_path / "dataset.yaml").write_text(
         "title: Lab\nfps: 120\ncropped: true\npaths: ['takes/{subject}/{clip}']\n"
-        "columns: {subject: Who, clip: Take, label: Felt}\nprotocols: {two: {labels: {joy: good, fear: bad}}}\n"
+        "columns: {subject: Who, clip: Take, label: Felt}\n"
+        "protocols: {two: {labels: {joy: good, fear: bad}}}\n"
     )
     rows = [[who, felt[0], felt] for who in ("ann", "bo") for felt in ("joy", "fear", "other")]
     write_sheet(tmp_path / "codes.csv", [["Who", "Take", "Felt"], *rows])

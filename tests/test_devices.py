@@ -16,7 +16,7 @@ DEVICE = "meta"
 
 
 class OneDevice(torch.utils._python_dispatch.TorchDispatchMode):
-    """Refuse what CUDA refuses: an operation on tensors of two devices, unless the CPU's is a number or an index."""
+    """Refuse tensors of two devices in one operation, as CUDA does unless one is a number or an index."""
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         tensors = [

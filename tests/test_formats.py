@@ -1,4 +1,4 @@
-"""Files of each released format, written once from the synthetic demo and never again: each must open for good."""
+"""Files of each released format, written once from the synthetic demo and never again. Each must open."""
 
 import json
 import shutil

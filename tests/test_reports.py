@@ -431,7 +431,8 @@ def test_whatever_a_cell_shows_is_on_the_page_and_has_its_files(tmp_path):
     notebook = notebook_of(
         tmp_path / "mine.ipynb",
         [
-            "import io, pandas, matplotlib.pyplot as plt, PIL.Image\nfrom IPython.display import SVG, Image, Latex"
+            "import io, pandas, matplotlib.pyplot as plt, PIL.Image\n"
+            "from IPython.display import SVG, Image, Latex"
         ],
         ["pandas.DataFrame({'größe': [1.5]})", "name:sizes"],
         ["plt.plot([1, 2]);", "name:../line"],

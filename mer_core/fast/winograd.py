@@ -1,7 +1,7 @@
 """A 3 × 3 convolution with a quarter of the multiplications, by Winograd's F(4×4, 3×3).
 
-Each 6 × 6 tile of the input and each filter is transformed. There the convolution is 36 matrix products, whose
-result transforms back into a 4 × 4 tile of the output (Lavin and Gray, 2016). Tensors here are NHWC.
+Each 6 × 6 tile of the input and each filter is transformed. There the convolution is 36 matrix products,
+whose result transforms back into a 4 × 4 tile of the output (Lavin and Gray, 2016). Tensors here are NHWC.
 """
 
 from itertools import product

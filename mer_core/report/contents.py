@@ -76,6 +76,7 @@ class Contents:
         self.folder, self.synthetic = folder, synthetic
         self._key, self._about, self._lacks = key, about, lacks
         self._entries: dict[str, Entry] = {}
+        self._linked: set[tuple[str, bytes, int]] = set()  # each page, its links, and when it was written
         self._read()
 
     def _read(self) -> None:
@@ -194,10 +195,8 @@ class Contents:
     def _link(self, pages: list[tuple[str, Entry]]) -> None:
         """Point each page at its neighbours, which change as pages come and go."""
         for before, (name, _), after in zip([None, *pages], pages, [*pages[1:], None], strict=False):
-            links, html = (
-                render("links.html", before=before, after=after).encode(),
-                self._page(name).read_bytes(),
-            )
-            if links not in html:
-                parts = re.split(rb'<nav class="pages">.*?</nav>', html, flags=re.DOTALL)
-                write_atomically(self._page(name), links.join(parts))
+            links, page = render("links.html", before=before, after=after).encode(), self._page(name)
+            if (name, links, page.stat().st_mtime_ns) not in self._linked:
+                parts = re.split(rb'<nav class="pages">.*?</nav>', page.read_bytes(), flags=re.DOTALL)
+                write_atomically(page, links.join(parts))
+                self._linked.add((name, links, page.stat().st_mtime_ns))

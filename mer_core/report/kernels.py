@@ -60,8 +60,10 @@ class _Watch:
     def __init__(self, notebook: Notebook) -> None:
         self._notebook, self._cell, self._done = notebook, "", threading.Event()
         self._started = self._heard = time.monotonic()
+        self.cells: list[Any] = []  # that have started
 
     def cell_starts(self, cell: Any, cell_index: int) -> None:
+        self.cells.append(cell)
         self._cell = cell.source.strip().partition("\n")[0][:60]
         self._started = self._heard = time.monotonic()
 
@@ -129,7 +131,9 @@ class Kernels:
             is_sound = True
         except papermill.PapermillExecutionError:
             is_sound = True
-            raise
+            if mode != "plan":
+                raise
+            executed = nbformat.NotebookNode(cells=watch.cells)  # papermill raises once all have run
         except KeyboardInterrupt:
             logging.getLogger("asyncio").disabled = True  # it would report the cell that we now cut off
             kernel.signal_kernel(signal.SIGTERM)

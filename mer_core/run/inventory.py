@@ -10,9 +10,8 @@ from pathlib import Path
 
 from mer_core.errors import UserError, unknown
 from mer_core.files import draft_of
-from mer_core.run import store
+from mer_core.run import KINDS, store
 
-KINDS = ("folds", "weights", "inputs", "surveys", "demo")
 _KEYED = re.compile(r"[0-9a-f]{32}(\.json|\.npy|(\.checkpoint)?\.safetensors)?")
 _DRAFT = re.compile(r"\.mer-[0-9a-f]{32}\.part")
 
