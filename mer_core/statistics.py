@@ -45,9 +45,15 @@ def intervals(counts: np.ndarray) -> np.ndarray:
 
 
 def is_above_chance(counts: np.ndarray) -> bool:
-    """Return whether the whole interval of the UAR lies above what guessing gives."""
-    classes = np.count_nonzero(counts.sum(axis=(0, 1, 3)))
-    return bool(intervals(counts)[list(METRICS).index("uar"), 0] > 1 / classes)
+    """Return whether the UAR exceeds what guessing gives by more than its margin.
+
+    The margin is taken on the plain scale. On the logit scale it is very wide for few subjects' high score.
+    """
+    if len(counts) < 2:
+        return False
+    uar, chance = list(METRICS).index("uar"), 1 / np.count_nonzero(counts.sum(axis=(0, 1, 3)))
+    by_clips = 1.96 * np.sqrt(chance * (1 - chance) / counts[:, 0].sum())
+    return bool(mean_scores(counts)[uar] - chance > max(_margin(_left_out(counts))[uar], by_clips))
 
 
 def seed_spread(counts: np.ndarray) -> np.ndarray | None:

@@ -30,6 +30,7 @@ from mer_core.variants import Variant, lacks
 from mer_core.video.model import Model
 
 _LIGHT_BYTES = 20e6  # weights this small are kept for every fold
+_OPENED: dict[object, Corpus] = {}  # the notebooks that share a kernel of `mer report` read the data once
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,11 @@ class Study:
         neutral_ids: bool = False,
     ) -> None:
         self.params, self._paper = params, paper
-        self.corpus = Corpus(params, protocol, neutral_ids)
+        opened = _OPENED if attachments.mode else {}
+        key = params.model_dump_json(exclude={"dry_run", "notebook"}), protocol, neutral_ids
+        if key not in opened:
+            opened[key] = Corpus(params, protocol, neutral_ids)
+        self.corpus = opened[key]
         self.faces = self.corpus.faces
         self.datasets = self.corpus.datasets(paper, composite)
 

@@ -13,7 +13,7 @@ from mer_core.report.display import STYLE, Figures, wrap
 from mer_core.report.faces import Gallery, GalleryRow
 
 _WIDTH, _LABEL_WIDTH, _LINE = 4.8, 1.15, 0.22  # inches
-_MOST_ABREAST = 4  # more would be too small on a phone
+_MOST_ABREAST = 5  # more would be too small on a phone
 _PIXELS = 160
 
 

@@ -14,7 +14,9 @@ from mer_core.statistics import is_above_chance
 _SHOWN = ("uf1", "uar")
 
 
-def paper_table(results: pd.DataFrame, reported: Reported = None, label: str = "tab:results") -> Tables:
+def paper_table(
+    results: pd.DataFrame, reported: Reported = None, label: str = "tab:results", number: str = ""
+) -> Tables:
     """Make the field's usual table: Full, SMIC, CASME II and SAMM across, and UF1 and UAR under each.
 
     Parameters
@@ -25,6 +27,8 @@ def paper_table(results: pd.DataFrame, reported: Reported = None, label: str = "
         Published scores, as in `score_table`. A row with a `cite` key gets \\cite in LaTeX.
     label : str
         The LaTeX label.
+    number : str
+        What the captions start with, such as "Table 4".
 
     Returns
     -------
@@ -36,9 +40,16 @@ def paper_table(results: pd.DataFrame, reported: Reported = None, label: str = "
         reason = why_apart(pd.concat(variants.values()), reported)
         reasons.append(reason)
         own_label = label if len(runs) == 1 or not label else f"{label}-{len(tables) + 1}"
-        tables.append(_table(data, variants, reported[:0] if reason else reported, own_label))
+        tables.append(
+            _table(
+                f"{number}. {data}" if number else data,
+                variants,
+                reported[:0] if reason else reported,
+                own_label,
+            )
+        )
     if len(reported) and all(reasons):
-        tables.append(reported_table(reported, reasons))
+        tables.append(reported_table(reported, reasons, number))
     return tables
 
 

@@ -273,7 +273,9 @@ def score_table(
         )
     if len(apart := reported.drop(index=list(placed))):
         reasons = reasons or ["their datasets were not measured here"]
-        tables.append(reported_table(apart, reasons, number if isinstance(number, str) else ""))
+        tables.append(
+            reported_table(apart, reasons, number if isinstance(number, str) else ", ".join(number.values()))
+        )
     return tables
 
 
