@@ -78,7 +78,7 @@ def directed_images(frames: np.ndarray, size: int, windows: Sequence[float] = (2
         # Where the skin moves tells more than how far.
         right, down = np.moveaxis(movement, 2, 0) / (np.percentile(np.hypot(*movement.T), 99) + 1e-4)
         images += [-right, right, -down, down]
-    return np.stack(images).clip(0, 1).astype(np.float32)
+    return np.sqrt(np.stack(images).clip(0, 1), dtype=np.float32)
 
 
 def _lucas_kanade(before: np.ndarray, after: np.ndarray, window: float) -> np.ndarray:

@@ -6,9 +6,7 @@ dual_branch:
   halve_after: 14
   batch_size: 8 # 35 training clips would give only three steps an epoch at 16
 directed:
-  size: 16
   epochs: 15
-  halve_after: 10
   batch_size: 8
 madfn:
   backbone: micro

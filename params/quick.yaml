@@ -2,16 +2,14 @@
 name: quick
 dual_branch:
   size: 32 # a twelfth of the paper's pixels
-  epochs: 12
-  halve_after: 8
+  epochs: 20
+  halve_after: 14
   # The paper has none of these three. Without them, real head motion and unequal classes leave it at chance.
   align: true
   balanced: true
   augment: true
 directed:
-  size: 16
   epochs: 15
-  halve_after: 10
 madfn:
   backbone: micro
   size: 32

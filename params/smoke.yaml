@@ -7,7 +7,6 @@ dual_branch:
   size: 32
   epochs: 1
 directed:
-  size: 16
   epochs: 1
 madfn:
   backbone: nano

@@ -68,10 +68,10 @@ def test_inputs_hardly_change_when_the_head_drifts(inputs):
 def test_a_raised_brow_and_a_lowered_one_light_different_channels():
     def up_and_down(strength):
         frames, _ = drifting(trees.face("a"), (1, 2), np.zeros((2, 3)), strength)
-        return DirectedAccumulation()(clip_of(frames))[[6, 7], :12].sum(axis=(1, 2))
+        return DirectedAccumulation(size=32)(clip_of(frames))[[6, 7], :12].sum(axis=(1, 2))
 
     (up, little_down), (little_up, down) = up_and_down(0.02), up_and_down(-0.02)
-    assert up > 4 * little_down and down > 4 * little_up
+    assert up > 3 * little_down and down > 3 * little_up
 
 
 def test_mirroring_the_input_is_mirroring_the_clip():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -30,7 +31,6 @@ class Branched(NetworkMethod):
     shared_mixer: bool = True  # else each branch has a mixer of its own
     cbam: bool = True
     epochs: PositiveInt = 110
-    halve_after: PositiveInt = 50  # epochs, after which the learning rate is halved once
     # The paper does not give these.
     batch_size: PositiveInt = 16
     feature_dropout: Rate = 0.2
@@ -60,9 +60,6 @@ class Branched(NetworkMethod):
         shape = {"size", "branches", "stm", "shared_mixer", "cbam", "feature_dropout", "classifier_dropout"}
         levels = len(self.channel_names)
         return deferred.dual_branch.DualBranchNetwork(classes, levels, **self.model_dump(include=shape))
-
-    def rate_factor(self, epochs_done: float) -> float:
-        return 1 if epochs_done < self.halve_after else 0.5
 
     def batch_loss(
         self, network: Callable, inputs: Sequence[Tensor], targets: Tensor, class_weights: Tensor
@@ -105,6 +102,11 @@ class DualBranch(AccumulationSettings, Branched):
         {"alphas", "branches", "stm", "shared_mixer", "cbam"}
     )
 
+    halve_after: PositiveInt = 50  # epochs, after which the learning rate is halved once
+
+    def rate_factor(self, epochs_done: float) -> float:
+        return 1 if epochs_done < self.halve_after else 0.5
+
     @property
     def inputs(self) -> Accumulation:
         return self.shared_with(Accumulation)
@@ -127,18 +129,21 @@ class Directed(Branched):
     ----------
     size : int
         Of its input, `DirectedAccumulation`.
-    branches, stm, shared_mixer, cbam, epochs, halve_after, batch_size, learning_rate, balanced, augment
+    branches, stm, shared_mixer, cbam, epochs, batch_size, learning_rate, balanced, augment
         As in `DualBranch`.
     """
 
     name: ClassVar[str] = "directed"
     ours: ClassVar[bool] = True
 
-    size: int = Field(default=32, ge=16, le=112)
-    epochs: PositiveInt = 25
-    halve_after: PositiveInt = 18
+    size: int = Field(default=16, ge=16, le=112)
+    epochs: PositiveInt = 30
     balanced: bool = True
     augment: bool = True
+
+    def rate_factor(self, epochs_done: float) -> float:
+        """It falls to zero, so that the last epoch is no matter of luck."""
+        return 0.5 + 0.5 * math.cos(math.pi * int(epochs_done) / self.epochs)
 
     @property
     def inputs(self) -> DirectedAccumulation:

@@ -79,7 +79,7 @@ class DirectedAccumulation(Inputs):
     size : int
     """
 
-    size: int = Field(default=32, ge=16, le=112)
+    size: int = Field(default=16, ge=16, le=112)
 
     @property
     def uses_apex(self) -> bool:

@@ -70,8 +70,9 @@ def explain(model: Model, clips: Sequence[Clip], inputs: np.ndarray) -> list[np.
 
 
 def _branch_heatmaps(network: DualBranchNetwork, branch: Any, images: torch.Tensor) -> np.ndarray:
-    """They are taken at the branch's last feature map."""
-    with GradCAM(network, [branch.attention]) as cam:
+    """They are taken at the branch's last feature map, or the one before it if that has under 4 × 4 cells."""
+    layer = branch.attention if images.shape[2] >= 32 else branch.stages[1]
+    with GradCAM(network, [layer]) as cam:
         return cam(images, targets=None)
 
 
