@@ -11,7 +11,7 @@ from trees import count_parameters
 
 from mer_core import DualBranch
 from mer_core.fast.dropout import Dropout
-from mer_core.fast.fused import conv_norm_gelu_pool, conv_relu_norm_pool
+from mer_core.fast.fused import _kernels, conv_norm_gelu_pool, conv_relu_norm_pool
 from mer_core.fast.layers import sped_up, with_own_dropout
 from mer_core.fast.winograd import Convolution
 from mer_core.methods import training
@@ -168,3 +168,12 @@ def test_winograds_convolution_equals_the_direct_one(count, channels, height, wi
 
     plain = outcome(lambda x, conv: conv(x), conv, x)
     torch.testing.assert_close(outcome(ours, conv, x), plain, atol=2e-4, rtol=1e-4)
+
+
+def test_each_shape_of_the_fused_kernels_is_cached_under_its_own_name():
+    kernels = [
+        each
+        for shape in [(12, 2, 0, False), (48, 2, 0, False), (12, 3, 1, True)]
+        for each in _kernels(*shape)
+    ]
+    assert len({each.py_func.__qualname__ for each in kernels}) == 6

@@ -58,7 +58,12 @@ def _pay(_: Any, channels: Any, paid: Any, row: Any, pixel: Any, owed: Any, best
 def _kernels(channels: int, side: int, padding: int, relu: bool) -> tuple[Callable, Callable]:
     """Compiled for one shape of window, so that the loops over channels vectorise. Arrays are NHWC."""
 
-    @_kernel
+    def compiled(function: Any) -> Callable:
+        # numba's cache goes by name. Under one name, two workers could store each other's shapes.
+        function.__qualname__ += f"_{channels}_{side}_{padding}_{relu}"
+        return _kernel(function)
+
+    @compiled
     def scan(x: np.ndarray, high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Fill in each window's extremes, and return the mean and variance per channel."""
         count, height, width, _ = x.shape
@@ -105,7 +110,7 @@ def _kernels(channels: int, side: int, padding: int, relu: bool) -> tuple[Callab
         within = (squares / (count * height) - shift**2).reshape(width, channels)
         return mean, (within + (means - mean) ** 2).sum(0) / width
 
-    @_kernel
+    @compiled
     def spread(
         x: np.ndarray, winner: np.ndarray, direct: np.ndarray, slope: np.ndarray, base: np.ndarray
     ) -> np.ndarray:
