@@ -109,6 +109,7 @@ def test_madfns_export_holds_its_images_and_units(mer, tmp_path):
         assert (arrays["x"].shape, arrays["units"].shape) == ((6, 3, 16, 16), (6, 30))
 
 
+@pytest.mark.slow
 def test_an_exported_demo_stays_marked_as_synthetic(mer, tmp_path):
     mer("demo", tmp_path / "demo", "--subjects", 2)
     mer("inputs", tmp_path / "demo", "--out", tmp_path / "out", "--set", "size=16")

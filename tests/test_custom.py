@@ -100,6 +100,7 @@ def test_an_estimator_is_seeded_and_keyed_on_its_parameters(demo, tmp_path, monk
     pd.testing.assert_frame_equal(evaluate(forest(5), open_dataset(demo / "smic")), first)
 
 
+@pytest.mark.slow
 def test_a_method_from_a_file_and_the_module_beside_it(mer, demo, tmp_path):
     (tmp_path / "my.py").write_text(
         CELL.replace("WIDTH = 8", "import my_sizes").replace("WIDTH", "my_sizes.width()")

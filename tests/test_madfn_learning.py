@@ -30,6 +30,7 @@ def records(images, units):
     return np.stack([record({"image": image, "units": own}) for image, own in pairs])
 
 
+@pytest.mark.slow
 def test_the_learned_mask_finds_the_two_patches_that_show_the_class():
     rng = np.random.default_rng(10)
     images, targets = rng.normal(128, 25, (400, 3, 32, 32)), rng.integers(3, size=400)
@@ -45,6 +46,7 @@ def test_the_learned_mask_finds_the_two_patches_that_show_the_class():
     assert scores["learned"] >= 0.9 > scores["random"]
 
 
+@pytest.mark.slow
 def test_dynamic_fusion_learns_a_class_that_needs_both_image_and_units():
     rng = np.random.default_rng(10)
     in_image, in_units = rng.integers(2, size=(2, 400))

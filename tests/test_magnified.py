@@ -78,6 +78,7 @@ def test_the_face_alone_is_held_still_while_the_camera_moves(tmp_path):
     assert first.shape == (480, 400) and abs(first - last).mean() < 4
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_length(tmp_path):
     def peak(count):
         video = trees.write_video(tmp_path / "in.avi", list(swaying(30)) * (count // 30))

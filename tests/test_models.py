@@ -45,6 +45,7 @@ def model_file(request, demo, mer, tmp_path_factory):
     return file
 
 
+@pytest.mark.slow
 def test_every_method_loads_in_a_new_process_to_the_same_probabilities(tmp_path, video):
     dataset, params, expected = open_dataset(trees.casme2(tmp_path / "data")), load_params("smoke"), []
     for name in METHODS:

@@ -57,6 +57,7 @@ def test_pulses_at_the_seams_between_blocks_are_found_once():
     assert sum(len(stretch.scores) for stretch in stretches) == 1900
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_length():
     def peak(minutes):
         tracemalloc.start()
