@@ -15,9 +15,15 @@ PAIR_THRESHOLD = 0.5  # of the largest score
 
 
 def accumulate(frames: np.ndarray, threshold: float = PAIR_THRESHOLD) -> np.ndarray:
-    """Return the paper's accumulation image of a uint8 clip, (T, H, W), stretched over 0..255.
+    """Return the paper's accumulation image, stretched over 0..255.
 
     This is the definition. `fast/accumulation.py` gives the same image many times sooner.
+
+    Parameters
+    ----------
+    frames : array of shape (T, H, W), uint8
+    threshold : float
+        A pair of frames counts if it differs by at least this share of the largest difference.
     """
     pairs = list(combinations(frames, 2))
     scores = np.array([cv2.norm(first, second, cv2.NORM_L1) for first, second in pairs])
@@ -47,7 +53,7 @@ def accumulation_images(
     band, gains
         As in `magnify`.
     threshold : float
-        A pair of frames counts if it differs by at least this share of the largest difference.
+        As in `accumulate`.
 
     Returns
     -------

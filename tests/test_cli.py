@@ -49,7 +49,7 @@ def test_evaluate_writes_predictions_and_their_scores(mer, demo, tmp_path, empty
     )
     assert not (empty_store / "folds").exists() and not (tmp_path / "run").exists()
     assert (
-        "Synthetic demo in SMIC-HS layout: percent of 42 held-out clips, mean ± s.d." in mer(*command).stdout
+        "Synthetic demo in SMIC-HS layout: percent of 42 held-out clips in 3 classes" in mer(*command).stdout
     )
     results = pd.read_csv(tmp_path / "run/predictions.csv")
     record = json.loads((tmp_path / "run/metrics.json").read_text())

@@ -73,6 +73,14 @@ class LearnedMask(nn.Module):
 
 
 def kept_pixels(kept: Tensor, side: int, size: int) -> Tensor:
-    """Turn (N, kept) patch numbers into (N, size, size) images that are 1 inside a kept patch."""
+    """Return (N, size, size) images that are 1 inside a kept patch.
+
+    Parameters
+    ----------
+    kept : tensor of shape (N, kept)
+        Patch numbers, as a mask gives them.
+    side, size : int
+        The patches and the pixels across an image.
+    """
     grid = torch.zeros(len(kept), side * side).scatter(1, kept, 1).view(-1, 1, side, side)
     return nn.functional.interpolate(grid, size, mode="nearest-exact")[:, 0]
