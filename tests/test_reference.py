@@ -221,9 +221,11 @@ def test_spotting_on_a_real_face(shared, tmp_path, condition):
     assert spotting_scores([(true, spotted)])["f1"] >= 0.8
 
 
-@pytest.mark.parametrize("name", ["face.mp4", "face2.mp4"])
-def test_a_calm_real_face_has_no_events(shared, name):
-    assert not spot(shared / "data/calm" / name).events
+def test_calm_real_faces_show_only_what_moves_in_them(shared):
+    """The second person's cheek and lip really move in the first two seconds."""
+    assert not spot(shared / "data/calm/face.mp4").events
+    first, *others = spot(shared / "data/calm/face2.mp4").events
+    assert first.offset < 70 and {each.region for each in [first, *others]} <= {"mouth", "cheeks"}
 
 
 def test_estimated_apexes(standins):

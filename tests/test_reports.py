@@ -361,10 +361,10 @@ def test_a_table_whose_own_dataset_is_missing_is_skipped_in_the_map(tmp_path):
     ],
 )
 def test_a_pages_command_gives_its_params(changes):
-    params = load_params("quick", changes)
+    params = load_params("quick", changes, {"show_names": True})
     words = shlex.split(shlex.join(options(params)))
     again = load_params(words[1], parse_assignments(words[3::2]))
-    assert again.but(name=params.name) == params
+    assert again.but(name=params.name, keep=params.keep) == params
 
 
 def test_a_project_runs_its_own_notebooks_and_params(tmp_path):
@@ -490,7 +490,7 @@ def test_a_researchers_study_from_a_new_folder_to_a_compiled_table(demo, tmp_pat
     nbformat.write(blank, project / "cell.ipynb")
     papermill = [sys.executable, "-m", "papermill", "cell.ipynb", "done.ipynb", "-p", "widths", "[3]"]
     subprocess.run(papermill, cwd=project, check=True, capture_output=True)
-    assert f"{table.loc['width 3', 'Full: UF1']:.1f}" in outputs(project / "done.ipynb", "text/html")[-1]
+    assert f"{table.loc['width 3', 'Full: UF1']:.1f}" in outputs(project / "done.ipynb", "text/html")[-2]
 
     latex = text_of(project / "reports/demo/tables/41-widths-scores.tex")
     document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{latex}\end{{document}}"

@@ -94,3 +94,9 @@ def test_a_jpeg_that_is_damaged_in_the_middle_is_named(tmp_path):
     file.write_bytes(content[:1500] + content[2100:])
     with pytest.raises(UserError, match=r"unreadable frames: 2\.jpg"):
         list(open_footage(tmp_path).read())
+
+
+def test_tags_in_another_encoding_do_no_harm(ffmpeg):
+    file = ffmpeg("-i whole.mp4 -metadata title=abcd -q:v 1 tagged.avi")
+    file.write_bytes(file.read_bytes().replace(b"abcd", "表情".encode("gbk"), 1))
+    assert len(open_footage(file)) == 90
