@@ -204,8 +204,9 @@ def _encode(
         container.metadata["comment"] = _MARK
         rate = Fraction(fps).limit_denominator(1001)
         stream: Any = container.add_stream("libx264", rate, {"crf": "18", "preset": "superfast"})
-        stream.codec_context.time_base = _TICK
-        stream.codec_context.colorspace, stream.codec_context.color_range = 1, 1  # BT.709, and video levels
+        codec = stream.codec_context
+        codec.time_base = _TICK
+        codec.colorspace, codec.color_range = 1, 1  # BT.709, and video levels
 
         def write(picture: np.ndarray, seconds: float) -> None:
             frame = av.VideoFrame.from_ndarray(picture, "yuv420p")
@@ -216,7 +217,7 @@ def _encode(
         with progress_bar("Magnifying", len(times)) as bar:
             for number, (picture, seconds) in enumerate(zip(pictures, times.tolist(), strict=False)):
                 if number == 0:
-                    stream.height, stream.width = len(picture) * 2 // 3, picture.shape[1]
+                    codec.height, codec.width = len(picture) * 2 // 3, picture.shape[1]
                 waiting.append(encoder.submit(write, picture, seconds))
                 if len(waiting) > _WAITING:
                     waiting.popleft().result()
