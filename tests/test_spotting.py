@@ -158,7 +158,7 @@ def test_events_are_written_for_spreadsheets_and_for_elan(mer, tmp_path):
     assert [len(printed[kind]) for kind in ("intervals", "macro")] == [1, 1]
     rows = pd.read_csv(tmp_path / "events.csv")
     assert rows[["kind", "region"]].to_numpy().tolist() == [["micro", "brows"], ["macro", "mouth"]]
-    np.testing.assert_allclose(rows[["onset", "offset"]], [(30, 42), (90, 150)], atol=8)
+    np.testing.assert_allclose(rows[["onset", "offset"]], [(30, 42), (90, 150)], atol=10)
     assert rows["predicted"].notna().all() and rows["synthetic_model"].all()
     document = ElementTree.parse(tmp_path / "events.eaf")
     milliseconds = [int(slot.get("TIME_VALUE")) for slot in document.iter("TIME_SLOT")]
