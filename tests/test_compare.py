@@ -15,10 +15,10 @@ def run(mer, demo, tmp_path_factory):
 
 @pytest.fixture
 def theirs(run):
-    """The same clips as another tool writes them, with every third answer changed."""
+    """The same clips as another tool writes them, with every other answer changed."""
     rows = pd.read_csv(run / "predictions.csv").query("seed == 0")
     numbers = {"negative": 0, "positive": 1, "surprise": 2}
-    predicted = (rows["predicted"].map(numbers) + (rows.index % 3 == 0)) % 3
+    predicted = (rows["predicted"].map(numbers) + (rows.index % 2 == 0)) % 3
     return pd.DataFrame(
         {
             "Subject": "sub0" + rows["subject"].astype(str),
