@@ -7,11 +7,12 @@ READY := .venv/.ready
 reports: $(READY)
 	$(BIN)/mer report
 
+# Tests run in two processes, where further threads of torch would only get in the way.
 quick: $(READY)
-	$(BIN)/pytest --numprocesses 2 -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m "not slow"
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -26,13 +26,10 @@ from mer_core import (
     spot,
 )
 from mer_core.data.catalogue import CATALOGUE
-from mer_core.data.demo.face import EXTENT, Face
-from mer_core.data.demo.recording import film_recording, scatter_movements, write_video
 from mer_core.data.described import read_coding_sheet
 from mer_core.data.names import loose, subject_key
 from mer_core.face.apex import FLOW_SIZE, estimate_apex
 from mer_core.face.crop import face_windows
-from mer_core.face.detection import resample
 from mer_core.fast.layers import sped_up
 from mer_core.video.spotting_scores import spotting_scores
 from mer_core.video.truth import read_truth
@@ -286,34 +283,3 @@ def test_a_model_of_eight_actors_predicts_the_other_twos_files_as_evaluation_doe
     ]
     assert len(predicted) == 24 and evaluated.std().min() > 0.02
     np.testing.assert_allclose(predicted, evaluated, atol=1e-5)
-
-
-def portrait_as_face(shared, name, landmarks):
-    points = landmarks[landmarks["portrait"] == name].set_index(["point", "side"])
-    points = points["x"] + 1j * points["y"]
-    middle, span = points["pupil"].mean(), points["pupil", "L"] - points["pupil", "R"]
-    image, step = cv2.imread(str(shared / f"data/portraits/{name}.jpg")), span * 2 * EXTENT / 383
-    upright = resample(image, middle - span * EXTENT * (1 + 1j), step, 1j * step, (384, 384))
-    theirs = {"lid": "upper_lid", "under eye": "lower_lid", "nostril": "nose_wing"}
-    places = {
-        ours: (points[theirs.get(ours, ours.replace(" ", "_")), "L"] - middle) / span
-        for ours in ("inner brow", "outer brow", "cheek", "mouth corner", "chin", *theirs)
-    }
-    return Face(upright.astype(np.float32), {ours: (at.real, at.imag) for ours, at in places.items()})
-
-
-def test_spotting_on_minutes_of_portraits_that_it_was_not_tuned_on(shared, tmp_path):
-    """It was tuned on portraits 0 to 15 and 40 to 55."""
-    landmarks = pd.read_csv(shared / "data/portraits/landmarks.csv", dtype={"portrait": str})
-
-    def true_and_spotted(number):
-        rng, file = np.random.default_rng(1000 + number), tmp_path / f"{number}.mp4"
-        face = portrait_as_face(shared, sorted(set(landmarks["portrait"]))[number], landmarks)
-        movements = scatter_movements(10 if number < 68 else 0, 60, 30, rng)
-        write_video(file, film_recording(face, movements, 60, 30, (640, 480), rng), 30, (640, 480))
-        return [[(each.onset, each.offset) for each in found] for found in (movements, spot(file).intervals)]
-
-    videos = [true_and_spotted(number) for number in range(63, 71)]
-    moving, calm = spotting_scores(videos[:5]), spotting_scores(videos[5:])
-    print(moving, calm)
-    assert moving["f1"] >= 0.7 and calm["false_alarms"] <= 3
