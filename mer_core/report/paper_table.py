@@ -34,22 +34,22 @@ def paper_table(
     -------
     Tables
     """
-    runs, reported = split_runs(results), published(reported)
+    runs, theirs = split_runs(results), published(reported)
     tables, reasons = Tables(), []
     for data, variants in runs.items():
-        reason = why_apart(pd.concat(variants.values()), reported)
+        reason = why_apart(pd.concat(variants.values()), theirs)
         reasons.append(reason)
         own_label = label if len(runs) == 1 or not label else f"{label}-{len(tables) + 1}"
         tables.append(
             _table(
                 f"{number}. {data}" if number else data,
                 variants,
-                reported[:0] if reason else reported,
+                theirs[:0] if reason else theirs,
                 own_label,
             )
         )
-    if len(reported) and all(reasons):
-        tables.append(reported_table(reported, reasons, number))
+    if len(theirs) and all(reasons):
+        tables.append(reported_table(theirs, reasons, number))
     return tables
 
 

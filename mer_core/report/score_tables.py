@@ -234,7 +234,7 @@ def score_table(
     -------
     Tables
     """
-    runs, reported = split_runs(results), published(reported)
+    runs, theirs = split_runs(results), published(reported)
     known = {
         each
         for own in runs.values()
@@ -252,8 +252,8 @@ def score_table(
         frame = pd.DataFrame(
             [_cells(row) for _, row in figures.astype(object).iterrows()], index=figures.index
         )
-        own = _reported_for(rows, reported)
-        if reason := why_apart(rows, own if len(own) else reported):
+        own = _reported_for(rows, theirs)
+        if reason := why_apart(rows, own if len(own) else theirs):
             reasons.append(reason)
         elif len(own):
             block = _reported_block(own).rename(
@@ -271,7 +271,7 @@ def score_table(
                 frame, _caption(own_number, data, variants), " ".join(filter(None, notes)), figures.round(4)
             )
         )
-    if len(apart := reported.drop(index=list(placed))):
+    if len(apart := theirs.drop(index=list(placed))):
         reasons = reasons or ["their datasets were not measured here"]
         tables.append(
             reported_table(apart, reasons, number if isinstance(number, str) else ", ".join(number.values()))
