@@ -1,18 +1,22 @@
 import copy
 
+import numba
 import numpy as np
 import pytest
 import torch
 import trees
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from torch.nn import functional as F
 from trees import count_parameters
 
 from mer_core import DualBranch
 from mer_core.fast.dropout import Dropout
-from mer_core.fast.fused import _kernels, conv_norm_gelu_pool, conv_relu_norm_pool
+from mer_core.fast.float_vectors import LANES, load, store
+from mer_core.fast.fused import conv_norm_gelu_pool, conv_relu_norm_pool
 from mer_core.fast.layers import sped_up, with_own_dropout
+from mer_core.fast.pooling_passes import _gelu, passes_for
 from mer_core.fast.winograd import Convolution
 from mer_core.methods import training
 from mer_core.methods.base import TrainingSet
@@ -174,6 +178,20 @@ def test_each_shape_of_the_fused_kernels_is_cached_under_its_own_name():
     kernels = [
         each
         for shape in [(12, 2, 0, False), (48, 2, 0, False), (12, 3, 1, True)]
-        for each in _kernels(*shape)
+        for each in passes_for(*shape)
     ]
-    assert len({each.py_func.__qualname__ for each in kernels}) == 6
+    assert len({each.py_func.__qualname__ for each in kernels}) == len(kernels) == 12
+
+
+def test_the_kernels_gelu_and_its_slope_equal_the_closed_form():
+    @numba.njit
+    def apply(x, values, slopes):
+        for start in range(0, len(x), LANES):
+            value, slope = _gelu(load(x, start, LANES))
+            store(values, start, LANES, value)
+            store(slopes, start, LANES, slope)
+
+    x = np.linspace(-40, 40, 4000 * LANES, dtype=np.float32)
+    apply(x, values := np.empty_like(x), slopes := np.empty_like(x))
+    np.testing.assert_allclose(values, x * stats.norm.cdf(x), atol=6e-7, rtol=1e-7)
+    np.testing.assert_allclose(slopes, stats.norm.cdf(x) + x * stats.norm.pdf(x), atol=1e-6)

@@ -60,4 +60,6 @@ def sped_up(network: nn.Module) -> nn.Module:
     """Turn each of a network's layers into its quicker twin, if it has one."""
     for layer in with_own_dropout(network).modules():
         layer.__class__ = _TWINS.get(type(layer), type(layer))
+        if isinstance(layer, nn.Conv2d):  # else every step would turn the weights to suit the images
+            layer.to(memory_format=torch.channels_last)
     return network
