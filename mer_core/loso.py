@@ -20,7 +20,7 @@ from mer_core.run.backlog import unfinished
 from mer_core.run.execution import Execution
 from mer_core.run.fits import Fit, fit_on
 from mer_core.run.scheduler import run
-from mer_core.selection import Best, inner_folds, winners
+from mer_core.selection import candidates_of, inner_folds, winners
 from mer_core.variants import Variant, as_method, pair_up
 from mer_core.video.model import Model
 
@@ -100,10 +100,8 @@ def evaluate(
     runs, candidates = pair_up(methods, data), []
     inner: dict[Fit, list[Fit]] = {}
     for name, method, dataset in runs:
-        options = method.candidates if isinstance(method, Best) else [method]
-        candidates.append([folds_of(name, option, dataset) for option in options])
-        if isinstance(method, Best):
-            inner |= {fold: inner_folds(fold, method) for own in candidates[-1] for fold in own}
+        candidates.append([folds_of(name, option, dataset) for option in candidates_of(method)])
+        inner |= {fold: inner_folds(fold, method) for own in candidates[-1] for fold in own}
     all_inner = [fold for own in inner.values() for fold in own]
 
     if how.dry_run:
@@ -113,13 +111,10 @@ def evaluate(
             results.guesses(runs, hold_out),
         )
     run(all_inner, how)
-    chosen = [
-        winners(method, options, inner) if isinstance(method, Best) else options[0]
-        for (_, method, _), options in zip(runs, candidates, strict=True)
-    ]
-    for (name, method, dataset), own in zip(runs, chosen, strict=True):
-        if isinstance(method, Best):
-            choices = Counter(fold.chosen or "its one candidate" for fold in own).most_common()
+    chosen = []
+    for (name, method, dataset), options in zip(runs, candidates, strict=True):
+        chosen.append(winners(method, options, inner))
+        if choices := Counter(fold.chosen for fold in chosen[-1] if fold.chosen).most_common():
             print(
                 f"{dataset.title}: for {name}, inner folds chose",
                 "; ".join(f"{each} in {count} folds" for each, count in choices),

@@ -60,8 +60,14 @@ class Best(Settings):
         return [", ".join(f"{name}={own[name]}" for name in varied if name in own) for own in settings]
 
 
-def inner_folds(outer: Fit, best: Best) -> list[Fit]:
-    """Return folds of a fold's training subjects. None of them holds the outer fold's subject."""
+def candidates_of(method: Method | Best) -> Sequence[Method]:
+    return method.candidates if isinstance(method, Best) else [method]
+
+
+def inner_folds(outer: Fit, best: Method | Best) -> list[Fit]:
+    """Return folds of a fold's training subjects, if there is a choice. None holds its own subject."""
+    if not isinstance(best, Best):
+        return []
     groups = subject_groups(np.array(outer.subjects), best.inner_folds)
     if len(groups) < 2:
         raise UserError("choosing by inner folds needs at least three subjects")
@@ -69,8 +75,12 @@ def inner_folds(outer: Fit, best: Best) -> list[Fit]:
     return [start.holding_out({outer.training[at].clip.person for at in group}) for group in groups]
 
 
-def winners(best: Best, candidates: Sequence[Sequence[Fit]], inner: Mapping[Fit, Sequence[Fit]]) -> list[Fit]:
+def winners(
+    best: Method | Best, candidates: Sequence[Sequence[Fit]], inner: Mapping[Fit, Sequence[Fit]]
+) -> list[Fit]:
     """Return for each outer fold the candidate whose inner folds scored best. Ties go to the first."""
+    if not isinstance(best, Best):
+        return list(candidates[0])
     chosen, differences = [], best.differences()
     for rivals in zip(*candidates, strict=True):
         # (epochs, true, predicted) counts, pooled over the inner folds, give a UF1 for each epoch.

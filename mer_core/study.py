@@ -25,8 +25,8 @@ from mer_core.report.faces import FEWEST_IN_AVERAGE, Gallery, Pictures
 from mer_core.report.templating import render
 from mer_core.run.fits import Fit, fit_on
 from mer_core.run.inputs import prepare
-from mer_core.selection import Best
-from mer_core.variants import Variant, lacks
+from mer_core.selection import candidates_of
+from mer_core.variants import FRAMES, Variant, lacks
 from mer_core.video.model import Model
 
 _LIGHT_BYTES = 20e6  # weights this small are kept for every fold
@@ -103,7 +103,7 @@ class Study:
     def with_frames(self) -> list[Dataset]:
         """The datasets that have frames. If there is none, the notebook is skipped."""
         if not (datasets := [dataset for dataset in self.datasets if dataset.has_frames]):
-            raise Skipped("a dataset with frames, and only precomputed inputs were given")
+            raise Skipped(FRAMES)
         return datasets
 
     def evaluate(
@@ -136,7 +136,7 @@ class Study:
         results = self._planning(
             lambda: loso.evaluate(variants, self.datasets if datasets is None else datasets, **options)
         )
-        own = self._note(*(each for m in methods for each in (m.candidates if isinstance(m, Best) else [m])))
+        own = self._note(*(each for method in methods for each in candidates_of(method)))
         if any(method.changes() for method in own):  # a row's name then stands for other settings
             results["as_published"] = False
         if notes := results.attrs.get("notes"):

@@ -9,9 +9,10 @@ from mer_core.errors import Skipped, UserError
 from mer_core.methods.base import Method
 from mer_core.methods.registry import method_named
 from mer_core.results import Run
-from mer_core.selection import Best
+from mer_core.selection import Best, candidates_of
 
 Variant = Method | Best | str
+FRAMES = "a dataset with frames, and only precomputed inputs were given"  # what a run may lack
 
 
 def as_method(method: Any) -> Method:
@@ -72,9 +73,8 @@ def _check_together(datasets: list[Dataset]) -> None:
 
 def lacks(method: Method | Best, dataset: Dataset) -> str:
     """Return what a dataset lacks for a method, or nothing if it can be used."""
-    candidates = method.candidates if isinstance(method, Best) else [method]
-    if not dataset.has_frames and any(each.inputs.needs_frames for each in candidates):
-        return "a dataset with frames, and only precomputed inputs were given"
+    if not dataset.has_frames and any(each.inputs.needs_frames for each in candidates_of(method)):
+        return FRAMES
     if method.oracle and any(clip.units is None for clip in dataset):
         return "annotated action units, and some clips have none: use units=estimated"
     return ""

@@ -5,7 +5,7 @@ from trees import by_id, face, look, problems, uncropped, write_frames, write_sh
 
 from mer_core import UserError, accumulation_images, open_dataset
 from mer_core.data.demo.film import film
-from mer_core.face.apex import FLOW_SIZE, estimate_apex
+from mer_core.face.apex import APEX_SIZE, estimate_apex
 from mer_core.face.crop import cut_out, face_windows
 
 
@@ -119,7 +119,7 @@ def test_the_estimated_apex_is_near_the_true_one():
     for apex in range(8, 34, 2):
         frames = film(face("a"), (12,), 42, apex, (116, 141), rng)
         small = np.stack(
-            [cv2.resize(frame, (FLOW_SIZE,) * 2, interpolation=cv2.INTER_AREA) for frame in grey(frames)]
+            [cv2.resize(frame, (APEX_SIZE,) * 2, interpolation=cv2.INTER_AREA) for frame in grey(frames)]
         )
         errors.append(abs(estimate_apex(small) - apex))
     assert np.median(errors) <= 2  # the middle frame would be off by 7

@@ -28,7 +28,7 @@ from mer_core import (
 from mer_core.data.catalogue import CATALOGUE
 from mer_core.data.described import read_coding_sheet
 from mer_core.data.names import loose, subject_key
-from mer_core.face.apex import FLOW_SIZE, estimate_apex
+from mer_core.face.apex import APEX_SIZE, estimate_apex
 from mer_core.face.crop import face_windows
 from mer_core.fast.layers import sped_up
 from mer_core.video.spotting_scores import spotting_scores
@@ -227,7 +227,7 @@ def test_calm_real_faces_show_only_what_moves_in_them(shared):
 
 def test_estimated_apexes(standins):
     clips = [clip for clip in open_dataset(standins / "casme2", "all") if clip.apex]
-    errors = np.array([abs(estimate_apex(clip.frames(FLOW_SIZE)) - clip.annotated_apex()) for clip in clips])
+    errors = np.array([abs(estimate_apex(clip.frames(APEX_SIZE)) - clip.annotated_apex()) for clip in clips])
     assert np.median(errors) <= 3 and np.mean(errors <= 10) >= 0.85
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mer_core.data.footage import Footage
 from mer_core.errors import UserError
-from mer_core.face.apex import FLOW_SIZE, estimate_apex
+from mer_core.face.apex import APEX_SIZE, estimate_apex
 from mer_core.face.crop import crop_size, cut_out
 from mer_core.face.flow import Head
 
@@ -117,7 +117,7 @@ class Clip:
         """Return the apex as a position in `frames()`: annotated, or else estimated from the motion."""
         if annotated := self.annotated_apex():
             return annotated
-        return _remembered((self._content(), head), lambda: estimate_apex(self.frames(FLOW_SIZE), head))
+        return _remembered((self._content(), head), lambda: estimate_apex(self.frames(APEX_SIZE), head))
 
     def with_apex(self, position: int) -> "Clip":
         """Return the clip with its apex at this position, kept between the second frame and the last."""

@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mer_core.data.clips import Clip
+from mer_core.data.clips import Box, Clip
 from mer_core.errors import UserError
 from mer_core.face.crop import face_windows
 
@@ -35,10 +35,7 @@ def inspect_clip(clip: Clip) -> dict[str, Any]:
         raise UserError("it has fewer than two frames that are not black")
     windows = None
     if clip.box:
-        x, y, width, height = clip.box
-        rows, columns = min(shapes)
-        if min(width, height) < 8 or min(x, y) < 0 or x + width > columns or y + height > rows:
-            raise UserError(f"its box does not fit its {columns}×{rows} frames")
+        x, y, width, height = require_inside(clip.box, *min(shapes))
         windows = np.tile([complex(x, y), width, 1j * height], (len(lit), 1))
     elif not clip.cropped:
         try:
@@ -51,6 +48,13 @@ def inspect_clip(clip: Clip) -> dict[str, Any]:
         "prints": sorted({prints[at] for at in lit}),
         "windows": None if windows is None else windows.view(float).round(3).tolist(),
     }
+
+
+def require_inside(box: Box, rows: int, columns: int) -> Box:
+    x, y, width, height = box
+    if min(width, height) < 8 or min(x, y) < 0 or x + width > columns or y + height > rows:
+        raise UserError(f"its box does not fit its {columns}×{rows} frames")
+    return box
 
 
 def as_inspected(clip: Clip, record: dict[str, Any]) -> Clip:

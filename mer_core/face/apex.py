@@ -6,7 +6,7 @@ import numpy as np
 from mer_core.face.alignment import without_head
 from mer_core.face.flow import Head, flows_from_first
 
-FLOW_SIZE = 96  # pixels across the frames that `estimate_apex` expects
+APEX_SIZE = 96  # pixels across the frames that `estimate_apex` expects
 _CELLS = 24  # across the grid over which flow is averaged
 _EYE_ROWS = (0.29, 0.39)  # of a face crop's height: a blink outruns any micro-expression
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from mer_core.report.display import STYLE, Figures, wrap
 from mer_core.report.faces import Gallery, GalleryRow
+from mer_core.report.tables import numbered
 
 _WIDTH, _LABEL_WIDTH, _LINE = 4.8, 1.15, 0.22  # inches
 _MOST_ABREAST = 5  # more would be too small on a phone
@@ -37,10 +38,7 @@ def plot_gallery(
     -------
     Figures
     """
-    return Figures(
-        _grid(rows, columns, colours, ". ".join(filter(None, [number, title])))
-        for title, rows in gallery.items()
-    )
+    return Figures(_grid(rows, columns, colours, numbered(number, title)) for title, rows in gallery.items())
 
 
 @mpl.rc_context(STYLE)

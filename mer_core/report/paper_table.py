@@ -8,7 +8,7 @@ from mer_core.grouping import split_runs
 from mer_core.metrics import METRICS, mean_scores, tally
 from mer_core.report.published import LEAKED, WHOLE, Reported, notes_on, published, row_name, why_apart
 from mer_core.report.score_tables import AT_CHANCE, AT_CHANCE_NOTE, reported_table
-from mer_core.report.tables import Table, Tables
+from mer_core.report.tables import Table, Tables, numbered
 from mer_core.statistics import is_above_chance
 
 _SHOWN = ("uf1", "uar")
@@ -42,7 +42,7 @@ def paper_table(
         own_label = label if len(runs) == 1 or not label else f"{label}-{len(tables) + 1}"
         tables.append(
             _table(
-                f"{number}. {data}" if number else data,
+                numbered(number, data),
                 variants,
                 theirs[:0] if reason else theirs,
                 own_label,

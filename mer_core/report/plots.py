@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from mer_core.grouping import split_runs
 from mer_core.metrics import confusion
 from mer_core.report.display import STYLE, Figures, wrap
+from mer_core.report.tables import numbered
 
 
 def plot_confusion(results: pd.DataFrame, number: str = "") -> Figures:
@@ -26,7 +27,7 @@ def plot_confusion(results: pd.DataFrame, number: str = "") -> Figures:
     Figures
     """
     return Figures(
-        _matrix(confusion(rows), ". ".join(filter(None, [number, f"{data}: {name}"])))
+        _matrix(confusion(rows), numbered(number, f"{data}: {name}"))
         for data, variants in split_runs(results).items()
         for name, rows in variants.items()
     )

@@ -11,7 +11,7 @@ from mer_core.errors import UserError, unknown
 from mer_core.grouping import split_runs, with_facts
 from mer_core.metrics import METRICS, classes_of, confusion, mean_scores, tally
 from mer_core.report.published import WHOLE, Reported, notes_on, part_title, published, row_name, why_apart
-from mer_core.report.tables import Table, Tables
+from mer_core.report.tables import Table, Tables, numbered
 
 AT_CHANCE = "†"
 AT_CHANCE_NOTE = f"{AT_CHANCE} Not detectably above chance."
@@ -179,8 +179,7 @@ def _caption(number: str, data: str, variants: Variants) -> str:
     )
     over_seeds = f"mean ± s.d. over {seeds} seeds" if seeds > 1 else "one seed"
     what = f"{clips} held-out clips in {first['label'].nunique()} classes"
-    caption = f"{data}: percent of {what}, {over_seeds} (95% interval over subjects)"
-    return f"{number}. {caption}" if number else caption
+    return numbered(number, f"{data}: percent of {what}, {over_seeds} (95% interval over subjects)")
 
 
 def _reported_block(reported: pd.DataFrame) -> pd.DataFrame:

@@ -117,3 +117,8 @@ class Tables(list[Table]):
 
     def __repr__(self) -> str:
         return "\n\n".join(map(repr, self))
+
+
+def numbered(number: str, caption: str) -> str:
+    """Start a caption with its number in a paper, such as "Table 3", if it has one."""
+    return f"{number}. {caption}" if number else caption

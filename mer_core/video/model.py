@@ -107,6 +107,7 @@ class Model:
 
     @cached_property
     def predictor(self) -> Predictor:
+        # Not `self.weights`, which would keep a second copy of a large network.
         return self.method.restore(self._load(), len(self.classes))
 
     @property

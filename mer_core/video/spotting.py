@@ -16,6 +16,7 @@ from mer_core.data.clips import Box, Clip
 from mer_core.data.demo.manifest import is_generated
 from mer_core.data.entries import parse_box
 from mer_core.data.footage import Footage, open_footage
+from mer_core.data.inspection import require_inside
 from mer_core.errors import UserError
 from mer_core.run.progress import progress_bar
 from mer_core.run.threads import serial_libraries
@@ -194,10 +195,7 @@ def _face_box(footage: Footage, cropped: bool, box: Box | str | None) -> Box | N
     if not cropped and box is None:
         return None
     rows, columns = next(footage.read()).shape
-    x, y, width, height = parse_box(str(box)) or (0, 0, columns, rows)
-    if min(width, height) < 8 or min(x, y) < 0 or x + width > columns or y + height > rows:
-        raise UserError(f"its box does not fit its {columns}×{rows} frames")
-    return x, y, width, height
+    return require_inside(parse_box(str(box)) or (0, 0, columns, rows), rows, columns)
 
 
 def _hints(found: Spotting, tracker: SkinTracker, blink_seconds: list[float]) -> list[str]:
