@@ -2,8 +2,8 @@
 name: quick
 dual_branch:
   size: 32 # a twelfth of the paper's pixels
-  epochs: 20
-  halve_after: 14
+  epochs: 10
+  halve_after: 7
   # The paper has none of these three. Without them, real head motion and unequal classes leave it at chance.
   align: true
   balanced: true
@@ -19,7 +19,7 @@ madfn:
   pretraining_rate: 0.003 # from random weights, which want far higher rates than ImageNet's
   pretraining_batch_size: 16
   balanced: true # as the baselines are
-  epochs: 8
+  epochs: 4 # with more, it learns the faces by heart
   encoder_rate: 0.0002
   head_rate: 0.01
 pretrain_on: others # once for each dataset, on the other licensed datasets given, and not once for each fold

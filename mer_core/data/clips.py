@@ -4,9 +4,12 @@ import hashlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import wraps
+from threading import Lock
 
 import cv2
 import numpy as np
+from cachetools import LRUCache, cached
 
 from mer_core.data.footage import Footage
 from mer_core.errors import UserError
@@ -117,7 +120,7 @@ class Clip:
         """Return the apex as a position in `frames()`: annotated, or else estimated from the motion."""
         if annotated := self.annotated_apex():
             return annotated
-        return _remembered((self._content(), head), lambda: estimate_apex(self.frames(APEX_SIZE), head))
+        return int(_estimated_apex(self, head))
 
     def with_apex(self, position: int) -> "Clip":
         """Return the clip with its apex at this position, kept between the second frame and the last."""
@@ -150,15 +153,30 @@ class Clip:
         return [self._content(), self.fps, self.annotated_apex() if with_apex else None]
 
 
-_APEXES: dict[object, int] = {}  # estimating one takes the flow of every frame, and most inputs need it
+def remembered(most_bytes: float) -> Callable[[Callable[..., np.ndarray]], Callable[..., np.ndarray]]:
+    """Keep the latest results of a function of a clip and some options, for the several inputs that use them.
+
+    The arrays are shared, and so read-only. A clip without a digest is worked out each time.
+    """
+
+    def remembering(compute: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+        def key(clip: Clip, *options: object) -> tuple:
+            return *clip.content_key(with_apex=False), *options
+
+        @cached(LRUCache(most_bytes, lambda array: array.nbytes), key, Lock())
+        def recall(clip: Clip, *options: object) -> np.ndarray:
+            array = compute(clip, *options)
+            array.setflags(write=False)
+            return array
+
+        return wraps(compute)(lambda clip, *options: (recall if clip.digest else compute)(clip, *options))
+
+    return remembering
 
 
-def _remembered(key: tuple[str | None, str], estimate: Callable[[], int]) -> int:
-    if key[0] is None:
-        return estimate()
-    if key not in _APEXES:
-        _APEXES[key] = estimate()
-    return _APEXES[key]
+@remembered(most_bytes=1e6)
+def _estimated_apex(clip: Clip, head: Head) -> np.ndarray:
+    return np.array(estimate_apex(clip.frames(APEX_SIZE), head))
 
 
 def _warp(crop: np.ndarray, warp: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from mer_core.accumulation import PAIR_THRESHOLD, accumulation_images, directed_images
-from mer_core.data.clips import Clip
+from mer_core.data.clips import Clip, remembered
 from mer_core.errors import UserError
 from mer_core.face.alignment import align
 from mer_core.face.descriptors import bi_woof, lbp_top
@@ -24,6 +24,11 @@ _FACS_CODES = 100  # every code has at most two digits
 def record(fields: Mapping[str, np.ndarray]) -> np.ndarray:
     """Join arrays of any shapes into one input. A network gets each as an argument of its own."""
     return np.array(tuple(fields.values()), [(name, each.dtype, each.shape) for name, each in fields.items()])
+
+
+@remembered(most_bytes=4e8)  # enough for CASME II, SMIC and SAMM together
+def _aligned(clip: Clip, size: int) -> np.ndarray:
+    return align(clip.frames(size))
 
 
 class AccumulationSettings(Settings):
@@ -59,7 +64,7 @@ class Accumulation(AccumulationSettings, Inputs):
 
     def __call__(self, clip: Clip) -> np.ndarray:
         if self.align:
-            aligned = align(clip.frames(max(112, self.size)))  # small frames show too little to align on
+            aligned = _aligned(clip, max(112, self.size))  # small frames show too little to align on
             frames = np.stack([_resized(frame, self.size) for frame in aligned])
         else:
             frames = clip.frames(self.size)
@@ -86,7 +91,7 @@ class DirectedAccumulation(Inputs):
         return False
 
     def __call__(self, clip: Clip) -> np.ndarray:
-        return directed_images(align(clip.frames(112)), self.size)
+        return directed_images(_aligned(clip, 112), self.size)
 
 
 class HeadSettings(Settings):
@@ -95,8 +100,12 @@ class HeadSettings(Settings):
 
 def apex_flow(clip: Clip, head: Head) -> np.ndarray:
     """Return the flow from the onset to the frames around the apex, (128, 128, 2)."""
-    positions = around_apex(clip.apex_position(head), clip.length, head)
-    return mean_flow(clip.frames(FLOW_SIZE, at=positions), head)
+    return _flow_to(clip, clip.apex_position(head), head)
+
+
+@remembered(most_bytes=2e8)
+def _flow_to(clip: Clip, apex: int, head: Head) -> np.ndarray:
+    return mean_flow(clip.frames(FLOW_SIZE, at=around_apex(apex, clip.length, head)), head)
 
 
 class Flow(HeadSettings, Inputs):

@@ -1,5 +1,6 @@
 """How a notebook shows figures and DataFrames: in one style, and in a report with their files."""
 
+import gc
 import io
 import textwrap
 import warnings
@@ -90,6 +91,7 @@ def start_page(shell: Any, mode: str, synthetic: bool) -> None:
         return table._repr_mimebundle_()
 
     shell.reset(new_session=False)
+    gc.freeze()  # what is left is libraries and data, which every later collection would search in vain
     attachments.mode = mode
     set_up(shell)
     formatter = shell.display_formatter.mimebundle_formatter
