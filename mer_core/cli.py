@@ -97,6 +97,7 @@ _training = _together(
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         """End a user's mistake in one message and the status 2."""
+        deferred.spare_garbage_collection()
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):  # Windows would write its own code page to a file
                 stream.reconfigure(

@@ -1,15 +1,19 @@
 """Taking the head out: of frames, of flow, and of the accumulations that keep their direction."""
 
+from collections import Counter
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
 import torch
 import trees
 
-from mer_core import Clip, Directed, DirectedAccumulation, Flow, align
+from mer_core import Accumulation, Clip, Directed, DirectedAccumulation, Flow, Units, align, open_dataset
 from mer_core.data.demo.face import draw_face
 from mer_core.data.footage import Footage
 from mer_core.face.alignment import affine_terms, head_motions, without_head
+from mer_core.methods import inputs
 from mer_core.methods.training import mirror_and_shift
 
 SIZE, LENGTH = 112, 66
@@ -89,3 +93,21 @@ def test_mirroring_the_input_is_mirroring_the_clip():
 def test_precomputed_flow_is_left_as_it_is():
     field = np.random.default_rng(0).normal(5, 1, (3, 28, 28)).astype(np.float32)
     np.testing.assert_array_equal(Flow(standardised=False)(Clip("a", "1", "", "", precomputed=field)), field)
+
+
+def test_inputs_share_a_clips_alignment_and_flow_but_never_another_clips(demo, monkeypatch):
+    calls = Counter()
+    for name in ("align", "mean_flow"):
+        work = getattr(inputs, name)
+        monkeypatch.setattr(inputs, name, lambda *a, name=name, work=work: calls.update([name]) or work(*a))
+    original = open_dataset(demo / "casme2")[0]
+    clip = original.warped(np.full((original.length, 2, 3), 0.0123))  # which no other test has seen
+    changed = [clip.with_apex(2), clip.warped(clip.warps), clip.only(list(range(1, clip.length)))]
+    kinds = [Accumulation(size=16, align=True), DirectedAccumulation(), Flow(), Flow(size=14), Units()]
+
+    made = [[kind.of(clip) for kind in kinds]]
+    assert calls == {"align": 1, "mean_flow": 1}
+    made += [[kind.of(each) for kind in kinds] for each in changed]
+    for each, arrays in zip([clip, *changed], made, strict=True):
+        for kind, array in zip(kinds, arrays, strict=True):
+            np.testing.assert_array_equal(array, kind.of(replace(each, digest="")))  # never remembered

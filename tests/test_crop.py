@@ -123,3 +123,13 @@ def test_the_estimated_apex_is_near_the_true_one():
         )
         errors.append(abs(estimate_apex(small) - apex))
     assert np.median(errors) <= 2  # the middle frame would be off by 7
+
+
+def test_a_second_face_just_over_the_limit_is_still_seen_once_the_search_has_narrowed():
+    frames = np.array(grey(uncropped("a", "", 5)))
+    wide = np.pad(frames, ((0, 0), (0, 0), (0, 160)), mode="edge")
+    wide[:, :112, 210:350] = cv2.resize(
+        grey(uncropped("b", "", 3))[0], (140, 112), interpolation=cv2.INTER_AREA
+    )
+    with pytest.raises(UserError, match="second large face"):
+        face_windows(wide)

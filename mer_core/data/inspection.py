@@ -14,6 +14,7 @@ from mer_core.face.crop import face_windows
 _BLACK = 0.2  # of the brightest frame's mean
 _VIDEO_BLACK = 20  # grey level; video codecs store black as 16
 _FADED = 0.9  # of the usual mean
+_MOST_HELD_BYTES = 10**8
 
 
 class NoCrop(UserError):
@@ -23,6 +24,8 @@ class NoCrop(UserError):
 def inspect_clip(clip: Clip) -> dict[str, Any]:
     """Decode a clip into a record that JSON can hold. Raises UserError if the clip cannot be used."""
     footage = clip.require_footage()
+    if not (clip.box or clip.cropped):
+        footage = footage.holding(_MOST_HELD_BYTES)  # the search for the face reads it again
     prints, means, peaks, shapes = [], [], [], set()
     for frame in footage.read():
         sample = frame[::4, ::4].copy()

@@ -18,6 +18,7 @@ _STILL = 0.03  # a head that stays this close to its mean position gets one fixe
 _SLACK = 0.004  # a moving head drags its window only past this, so its pauses hold still too
 _NEW_KEY_FRAME = 0.1
 _SEARCHES = 5  # frames in which the face is looked for
+_RIVAL = 0.6  # of the largest face's size, from which a second face leaves it unclear whose clip it is
 # Points to track, in pupil distances from between the pupils: brow to nose, without the mobile mouth.
 _GRID = (np.linspace(-0.7, 0.7, 8) + 1j * np.linspace(-0.5, 0.7, 7)[:, None]).ravel()
 
@@ -55,7 +56,13 @@ def face_windows(frames: Iterable[np.ndarray]) -> np.ndarray:
 def _sightings(frames: Sequence[np.ndarray]) -> list[tuple[int, np.ndarray]]:
     """(position, pupils) in a few frames across the clip; those with visible eyes, if there are any."""
     positions = np.unique(np.linspace(0, len(frames) - 1, _SEARCHES).round().astype(int))
-    found = {int(at): faces for at in positions if (faces := find_faces(frames[at]))}
+    found, least_span = {}, 0.0
+    for at in positions.tolist():
+        if faces := find_faces(frames[at], least_span=least_span):
+            found[at] = faces
+            (left, right), eyes_seen = faces[0]
+            if eyes_seen:  # a much smaller face is no rival. It is detected at sizes around its own.
+                least_span = 0.75 * _RIVAL * abs(right - left)
     if not found:
         raise UserError("no face was found")
     if sum(map(_has_rival, found.values())) > len(found) / 2:
@@ -68,7 +75,7 @@ def _has_rival(faces: list[tuple[np.ndarray, bool]]) -> bool:
     (main, _), *others = faces
     span = abs(main[1] - main[0])
     return any(
-        abs(it[1] - it[0]) > 0.6 * span and abs(it.mean() - main.mean()) > 1.5 * span for it, _ in others
+        abs(it[1] - it[0]) > _RIVAL * span and abs(it.mean() - main.mean()) > 1.5 * span for it, _ in others
     )
 
 

@@ -89,17 +89,21 @@ def evenly_lit(frame: np.ndarray, reach: int) -> np.ndarray:
     return cv2.divide(frame, cv2.blur(frame, (reach, reach)), scale=128)
 
 
-def find_faces(frame: np.ndarray, accept_doubtful: bool = True) -> list[tuple[np.ndarray, bool]]:
+def find_faces(
+    frame: np.ndarray, accept_doubtful: bool = True, least_span: float = 0
+) -> list[tuple[np.ndarray, bool]]:
     """Return each face's two pupils, image-left first, and whether the eyes were seen or only inferred.
 
-    The largest face comes first. Faces under a tenth of the frame's shorter side are not looked for.
+    The largest face comes first. Faces under a tenth of the frame's shorter side are not looked for, nor
+    those with less than `least_span` pixels between the pupils. Small faces take most of the search.
     """
     height, width = frame.shape
     middle = complex(width, height) / 2
+    smallest = max(24, min(frame.shape) // 10, int(least_span / abs(_PUPILS_IN_BOX[1] - _PUPILS_IN_BOX[0])))
     for tilt in _TILTS:
         corner = middle - tilt * middle
         upright = resample(frame, corner, tilt, 1j * tilt, (width, height))
-        boxes = _detect("frontalface_alt2", upright, 4, max(24, min(frame.shape) // 10), max(frame.shape))
+        boxes = _detect("frontalface_alt2", upright, 4, smallest, max(frame.shape))
         faces, doubtful = [], []
         for x, y, side, votes in sorted(boxes, key=lambda box: -box[2]):
             guess = corner + tilt * (complex(x, y) + side * _PUPILS_IN_BOX)

@@ -19,6 +19,10 @@ from jupyter_client.manager import KernelManager
 from mer_core.notebooks import Notebook
 
 _START_SECONDS = 600  # importing torch from a cold network disk can take minutes
+_WARM_UP = (
+    "import mer_core.deferred; mer_core.deferred.spare_garbage_collection(); "
+    "import mer_core.study, mer_core.report.display; del mer_core"
+)
 QUIET_SECONDS = 60  # after which a cell that shows no sign of life is named
 
 
@@ -34,9 +38,8 @@ class _Kernel(KernelManager):
             **({"transport_encryption": "auto"} if encrypted else {}),
         )
         self._clients: list[Any] = []
-        warm_up = "import mer_core.study, mer_core.report.display; del mer_core"
         self.start_kernel(
-            extra_arguments=[f"--IPKernelApp.code_to_run={warm_up}", "--HistoryManager.enabled=False"],
+            extra_arguments=[f"--IPKernelApp.code_to_run={_WARM_UP}", "--HistoryManager.enabled=False"],
             # Cells' messages come through papermill. What is left is workers' complaints at being shut down.
             stderr=subprocess.DEVNULL,
         )

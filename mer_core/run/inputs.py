@@ -89,10 +89,10 @@ def prepare(inputs: Inputs, clips: Sequence[Clip], execution: Execution) -> list
 
 def _stand_ins(inputs: Inputs, clips: Sequence[Clip], keys: list[str], execution: Execution) -> list[Sample]:
     """A dry run computes the input of one clip of middle length, and takes the others to be like it."""
-    clip = sorted(clips, key=lambda clip: len(clip.footage or ()))[len(clips) // 2]
-    map_clips(inputs.of, [clip], "Preparing inputs", execution)  # the first call may compile
+    by_length = sorted(clips, key=lambda clip: len(clip.footage or ()))
+    map_clips(inputs.of, by_length[:1], "Preparing inputs", execution)  # the first call may compile
     start = time.perf_counter()
-    (array,) = map_clips(inputs.of, [clip], "Preparing inputs", execution)
+    (array,) = map_clips(inputs.of, [by_length[len(clips) // 2]], "Preparing inputs", execution)
     seconds = (time.perf_counter() - start) / execution.processors()
     return [Sample(clip, array, key, seconds) for clip, key in zip(clips, keys, strict=True)]
 

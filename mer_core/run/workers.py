@@ -168,6 +168,7 @@ def _run(work: Callable, task: Task, device: str) -> Any:
 def _start(ticks: Any, parent: int) -> None:
     global _ticks
     _ticks = ticks
+    deferred.spare_garbage_collection()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_leave_with, args=(psutil.Process(parent),), daemon=True).start()
 
