@@ -13,7 +13,7 @@ import mer_core
 from mer_core import bundled, deferred, notebooks
 from mer_core.errors import DryRun, UserError
 from mer_core.files import outside_data, require_empty, require_ours
-from mer_core.run import KINDS
+from mer_core.run import KINDS, garbage
 
 if TYPE_CHECKING:
     from mer_core import opening, options, reports
@@ -97,7 +97,7 @@ _training = _together(
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         """End a user's mistake in one message and the status 2."""
-        deferred.spare_garbage_collection()
+        garbage.collect_seldom()
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):  # Windows would write its own code page to a file
                 stream.reconfigure(

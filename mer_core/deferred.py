@@ -4,8 +4,6 @@ torch and scikit-learn take seconds to import. `mer --help`, `mer check` and a n
 already stored need neither. Write `deferred.torch.zeros(3)`; no function of ours holds an import.
 """
 
-import atexit
-import gc
 import re
 from importlib import import_module
 from pathlib import Path
@@ -61,12 +59,6 @@ def __getattr__(name: str) -> ModuleType:
         install = f'pip install ".[{_EXTRAS[name]}]"'
         raise UserError(f"this needs {error.name}: in the checkout, run {install}") from None
     return module
-
-
-def spare_garbage_collection() -> None:
-    """For a process that is ours alone. Searching torch's objects costs a second at import and at exit."""
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
 
 
 class Module:

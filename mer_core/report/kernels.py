@@ -20,7 +20,7 @@ from mer_core.notebooks import Notebook
 
 _START_SECONDS = 600  # importing torch from a cold network disk can take minutes
 _WARM_UP = (
-    "import mer_core.deferred; mer_core.deferred.spare_garbage_collection(); "
+    "import mer_core.run.garbage; mer_core.run.garbage.collect_seldom(); "
     "import mer_core.study, mer_core.report.display; del mer_core"
 )
 QUIET_SECONDS = 60  # after which a cell that shows no sign of life is named

@@ -13,6 +13,7 @@ import loky
 import psutil
 
 from mer_core import deferred
+from mer_core.run.garbage import collect_seldom
 from mer_core.run.tasks import Task
 from mer_core.run.threads import serial_libraries
 
@@ -168,7 +169,7 @@ def _run(work: Callable, task: Task, device: str) -> Any:
 def _start(ticks: Any, parent: int) -> None:
     global _ticks
     _ticks = ticks
-    deferred.spare_garbage_collection()
+    collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_leave_with, args=(psutil.Process(parent),), daemon=True).start()
 
