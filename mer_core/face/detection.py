@@ -13,10 +13,10 @@ import numpy as np
 
 from mer_core.errors import UserError
 
-_CASCADE_FOLDERS = (  # of the wheel, of conda, and of conda on Windows
+_CASCADE_FOLDERS = (  # of the wheel, of conda, and of conda on Windows. A venv may stand on conda.
     f"{Path(cv2.__file__).parent}/data",
-    f"{sys.prefix}/share/opencv4/haarcascades",
-    f"{sys.prefix}/Library/etc/haarcascades",
+    f"{sys.base_prefix}/share/opencv4/haarcascades",
+    f"{sys.base_prefix}/Library/etc/haarcascades",
 )
 _TILTS = np.exp(1j * np.radians([0, -15, 15]))  # the cascade itself tolerates about 10°
 _PUPILS_IN_BOX = np.array([0.30 + 0.385j, 0.70 + 0.385j])  # where they usually lie, in box widths
