@@ -157,7 +157,9 @@ def test_the_learning_rate_is_halved_once(monkeypatch):
     assert rates == [1e-3, 1e-3, 5e-4, 5e-4, 5e-4]
 
 
-@given(st.integers(1, 5), st.integers(1, 5), st.sampled_from([4, 8, 12]), st.sampled_from([4, 8]))
+@given(
+    st.integers(1, 5), st.sampled_from([3, 12, 48]), st.sampled_from([4, 12, 40]), st.sampled_from([4, 36])
+)
 def test_winograds_convolution_equals_the_direct_one(count, channels, height, width):
     torch.manual_seed(0)
     conv, x = torch.nn.Conv2d(channels, 3, 3, padding=1), torch.randn(count, channels, height, width)
@@ -171,7 +173,8 @@ def test_winograds_convolution_equals_the_direct_one(count, channels, height, wi
         )
 
     plain = outcome(lambda x, conv: conv(x), conv, x)
-    torch.testing.assert_close(outcome(ours, conv, x), plain, atol=2e-4, rtol=1e-4)
+    for found, expected in zip(outcome(ours, conv, x), plain, strict=True):
+        torch.testing.assert_close(found, expected, atol=2e-5 * max(1, expected.abs().max().item()), rtol=0)
 
 
 def test_each_shape_of_the_fused_kernels_is_cached_under_its_own_name():
