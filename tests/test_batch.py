@@ -1,12 +1,14 @@
 """The parts of `mer report` that need no full report."""
 
-from pathlib import PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import nbformat
 import pytest
 import trees
+from jupyter_core.paths import jupyter_path
 
 from mer_core import Study
+from mer_core.report.pages import _exporter
 from mer_core.report.scrubbing import scrubber
 
 
@@ -14,6 +16,14 @@ def test_one_notebook_becomes_a_page(mer, tmp_path):
     mer("report", "confusion", "--params", "smoke", "--out", tmp_path)
     page = (tmp_path / "06-confusion.html").read_text(encoding="utf-8")
     assert "Synthetic data." in page and "Figure 8. Synthetic demo in SMIC-HS layout" in page
+
+
+def test_pages_are_written_with_an_nbconvert_that_the_environment_borrows(monkeypatch):
+    home = next(Path(each) for each in jupyter_path() if Path(each, "nbconvert/templates/base").is_dir())
+    monkeypatch.setattr("sys.base_prefix", str(home.parent.parent))
+    monkeypatch.setattr("nbconvert.exporters.templateexporter.jupyter_path", list)
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell("*borrowed*")])
+    assert "<em>borrowed</em>" in _exporter.__wrapped__().from_notebook_node(notebook)[0]
 
 
 def test_a_cell_that_hangs_is_named(mer, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """An executed notebook as a self-contained page, with its tables and figures as files."""
 
 import re
+import sys
 from base64 import b64decode
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -46,6 +47,8 @@ def _exporter() -> HTMLExporter:
         template_name="base",
         template_file="cells.html.j2",
         extra_template_paths=[str(TEMPLATES)],
+        # A virtual environment may borrow nbconvert from the Python under it, where Jupyter does not look.
+        extra_template_basedirs=[f"{sys.base_prefix}/share/jupyter/nbconvert/templates"],
         exclude_anchor_links=True,
         config=Config({"NbConvertBase": {"display_data_priority": _PRIORITY}}),
     )
