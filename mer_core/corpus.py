@@ -1,6 +1,7 @@
 """Which of the given datasets a notebook or a command works on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mer_core.data.catalogue import CATALOGUE, dataset_title, people_of
@@ -86,23 +87,22 @@ class Corpus:
             datasets = [each for each in datasets if len({clip.dataset for clip in each}) > 1]
             if not datasets:
                 raise Skipped("at least two of SMIC-HS, CASME II and SAMM")
-        return [
-            each.pretrained_on(clips) if (clips := self._pretraining_clips(each)) else each
-            for each in datasets
-        ]
+        return [self._with_pretraining(each) for each in datasets]
 
     def lacks(self, names: Sequence[str]) -> list[str]:
         """Return the titles of those of these licensed datasets that were not given."""
         given = {clip.dataset for dataset in self.given for clip in dataset}
         return [dataset_title(name) for name in names if name not in given]
 
-    def _pretraining_clips(self, dataset: Dataset) -> list[Clip]:
+    def _with_pretraining(self, dataset: Dataset) -> Dataset:
         # Only the licensed datasets are known to have filmed different people.
         filmed = {people_of(clip.dataset) for clip in dataset}
         if OTHERS not in self._params.pretrain_on or not filmed <= CATALOGUE.keys():
-            return self.outside
+            return dataset.pretrained_on(self.outside) if self.outside else dataset
         others = [each for each in self.given if people_of(_licensed_name(each)) not in {"", *filmed}]
-        return self.outside + [clip for other in others for clip in other]
+        if clips := self.outside + [clip for other in others for clip in other]:
+            return dataset.pretrained_on(clips)
+        return replace(dataset, pretrains_across_sources=True)
 
     def recording(self) -> Recording:
         """Return the params of the long recording. With no data at all, it is the demo's."""

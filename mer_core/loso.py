@@ -47,7 +47,21 @@ def folds(
             f"leaving one {hold_out} out needs two {hold_out}s and two classes, unlike {dataset!r}"
         )
     whole = fit_to_all(method, dataset, execution)
-    return [whole.seeded(seed).holding_out(people) for seed in seeds for _, people in sorted(groups.items())]
+    planned = [whole.holding_out(people) for _, people in sorted(groups.items())]
+    if dataset.pretrains_across_sources:
+        planned = list(map(_pretrained_on_other_sources, planned))
+    return [fold.seeded(seed) for seed in seeds for fold in planned]
+
+
+def _pretrained_on_other_sources(fold: Fit) -> Fit:
+    """Leave the test subject's whole dataset out of pre-training, so that all its folds share one."""
+    if not fold.parent:
+        return fold
+    source = fold.held_out[0].clip.dataset
+    parent = fold.parent.holding_out(
+        {each.clip.person for each in fold.training if each.clip.dataset == source}
+    )
+    return replace(fold, parent=parent) if parent.training else fold
 
 
 def evaluate(

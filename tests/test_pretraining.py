@@ -170,6 +170,20 @@ def test_pretraining_once_on_other_people(tmp_path):
             parents(study_of(data, pretrain_on=str(other)), title)
 
 
+@pytest.mark.parametrize("pretrain_on", ["others", []])
+def test_a_composite_pretrains_once_for_each_of_its_datasets_on_the_others(tmp_path, pretrain_on):
+    study = study_of(trees.casme2(tmp_path / "a"), trees.smic(tmp_path / "b"), pretrain_on=pretrain_on)
+    (composite,) = study.corpus.datasets("madfn", composite=True)
+    for dataset in [composite, composite.select(lambda clip: clip.dataset == "smic")]:
+        for fold in folds_of(TINY, dataset):
+            source, trained_on = fold.held_out[0].clip.dataset, {each.clip for each in fold.training}
+            elsewhere = {clip for clip in dataset if clip.dataset != source}
+            expected = elsewhere if pretrain_on and elsewhere else trained_on
+            assert {each.clip for each in fold.parent.training} == expected
+    shared = {fold.parent.key for fold in folds_of(TINY, composite)}
+    assert len(shared) == (2 if pretrain_on else len(composite.subjects))
+
+
 @pytest.mark.parametrize(("subjects", "shown"), [(4, False), (10, True)])
 def test_a_decoder_taught_by_few_real_people_paints_nothing_for_a_report(tmp_path, subjects, shown):
     study = study_of(trees.table(tmp_path, subjects=subjects), show_subjects="clips/01")

@@ -65,6 +65,7 @@ class Dataset:
     pretraining: tuple[Clip, ...] = ()  # other people's clips; with none, each fold pre-trains on its own
     changes: tuple[str, ...] = ()  # the names of what `select` and `relabel` have done
     people_left_out: tuple[str, ...] = ()  # by the protocol or by the user
+    pretrains_across_sources: bool = False  # a fold pre-trains only on the sources without its test subject
 
     def __len__(self) -> int:
         return len(self.clips)
