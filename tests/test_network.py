@@ -16,6 +16,7 @@ from mer_core.fast.dropout import Dropout
 from mer_core.fast.float_vectors import LANES, load, store
 from mer_core.fast.fused import conv_norm_gelu_pool, conv_relu_norm_pool
 from mer_core.fast.layers import sped_up, with_own_dropout
+from mer_core.fast.mixing import mix
 from mer_core.fast.pooling_passes import _gelu, passes_for
 from mer_core.fast.winograd import Convolution
 from mer_core.methods import training
@@ -141,6 +142,24 @@ def test_the_mixer_trains_as_its_convolution_would():
     plain = outcome(lambda x, mixer: x + mixer.norm(mixer.conv(x[:, None])).relu()[:, 0], mixer, x)
     torch.testing.assert_close(
         outcome(lambda x, mixer: mixer(x), sped_up(mixer), x), plain, atol=1e-4, rtol=1e-4
+    )
+
+
+@given(
+    st.integers(1, 4), st.integers(1, 9), st.integers(2, 20), st.sampled_from([0.01, 1]), st.integers(0, 99)
+)
+def test_the_fused_mixer_equals_the_plain_one(count, levels, side, contrast, seed):
+    torch.manual_seed(seed)
+    mixer, images = Mixer(), 0.3 + contrast * torch.rand(count, levels, side, side + 1)
+    torch.nn.init.normal_(mixer.norm.weight), torch.nn.init.normal_(mixer.norm.bias, std=0.3)
+
+    def fused(x, mixer):
+        return mix(x.detach(), mixer.conv, mixer.norm)
+
+    output, _, *state = outcome(lambda x, mixer: mixer(x), copy.deepcopy(mixer).double(), images.double())
+    found, _, *found_state = outcome(fused, mixer, images)
+    torch.testing.assert_close(
+        [found, *found_state], [output, *state], atol=1e-3, rtol=1e-3, check_dtype=False
     )
 
 

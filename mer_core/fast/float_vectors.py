@@ -3,6 +3,7 @@
 LLVM would leave a loop over a dozen channels unvectorised. Arrays are flat, contiguous and float32.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +14,11 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
+
+
+def lanes_for(channels: int) -> int:
+    """Return how many channels to take at a time, so that none is left over."""
+    return channels if channels < LANES else math.gcd(channels, LANES)
 
 
 class _Vector(types.Type):

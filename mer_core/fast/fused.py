@@ -16,6 +16,14 @@ from mer_core.fast import winograd
 from mer_core.fast.pooling_passes import passes_for
 
 
+def track_statistics(norm: Any, mean: Any, variance: Any, pixels: int) -> None:
+    """Move a batch-norm's running statistics towards those of a batch."""
+    unbiased = variance * (pixels / (pixels - 1))
+    for running, latest in [(norm.running_mean.numpy(), mean), (norm.running_var.numpy(), unbiased)]:
+        running += norm.momentum * (latest - running)
+    norm.num_batches_tracked.numpy()[...] += 1
+
+
 class _NormPool(torch.autograd.Function):
     """ReLU comes before the norm, or else GELU after it. The backward pass overwrites x.
 
@@ -40,10 +48,7 @@ class _NormPool(torch.autograd.Function):
             torch.empty(pooled, dtype=x.dtype, memory_format=torch.channels_last) for _ in range(2)
         )
         mean, variance = ctx.passes.scan(_nhwc(x), _nhwc(output), _nhwc(winner))
-        unbiased = variance * (ctx.pixels / (ctx.pixels - 1))
-        for running, latest in [(norm.running_mean.numpy(), mean), (norm.running_var.numpy(), unbiased)]:
-            running += norm.momentum * (latest - running)
-        norm.num_batches_tracked += 1
+        track_statistics(norm, mean, variance, ctx.pixels)
 
         precision = (variance + norm.eps) ** -0.5
         scale = weight.numpy() * precision

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from mer_core.fast.dropout import Dropout
 from mer_core.fast.fused import conv_norm_gelu_pool, conv_relu_norm_pool
+from mer_core.fast.mixing import mix
 from mer_core.models.dual_branch import Mixer, Stage
 from mer_core.models.flow_networks import StstNet
 
@@ -16,6 +17,8 @@ class _Mixer(Mixer):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
             return super().forward(x)
+        if x.is_cpu and not x.requires_grad:
+            return mix(x, self.conv, self.norm)
         # A one-channel Conv3d has a very slow backward pass. The same map is a tridiagonal matrix.
         ones = x.new_ones(x.shape[1])
         taps = zip((-1, 0, 1), self.conv.weight.flatten(), strict=True)

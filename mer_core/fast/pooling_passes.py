@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mer_core.fast.compiling import kernel
-from mer_core.fast.float_vectors import LANES, filled, load, store, where
+from mer_core.fast.float_vectors import filled, lanes_for, load, store, where
 
 
 @kernel(forceinline=True)
@@ -39,7 +39,7 @@ class Passes(NamedTuple):
 def passes_for(channels: int, side: int, padding: int, relu: bool) -> Passes:
     """Compiled for one shape of window. Arrays are NHWC, or hold a value for each channel."""
     compiled = kernel(shape=(channels, side, padding, relu), error_model="numpy")
-    lanes = channels if channels < LANES else math.gcd(channels, LANES)
+    lanes = lanes_for(channels)
 
     @compiled
     def scan(x: np.ndarray, high: np.ndarray, low: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Winograd's transforms between NHWC images and their tiles, (36, tiles, C). A tile starts every 4 pixels."""
 
-import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from mer_core.fast.compiling import kernel
-from mer_core.fast.float_vectors import LANES, filled, load, store
+from mer_core.fast.float_vectors import LANES, filled, lanes_for, load, store
 
 # fmt: off
 _MATRICES = {  # by a tile's side in the image: Lavin and Gray's Bᵀ for inputs, and their A for outputs
@@ -23,27 +22,26 @@ _MATRICES = {  # by a tile's side in the image: Lavin and Gray's Bᵀ for inputs
 def to_tiles(images: Tensor, side: int) -> Tensor:
     count, height, width, channels = images.shape
     tiles = images.new_empty(36, count * (height // 4) * (width // 4), channels)
-    _transform(side, channels, back=False)(images.contiguous().numpy(), tiles.numpy())
+    _transform(side, lanes_for(channels), back=False)(images.contiguous().numpy(), tiles.numpy())
     return tiles
 
 
 def from_tiles(tiles: Tensor, images: Tensor, side: int) -> None:
-    """The transpose of `to_tiles`. Tiles of side 4 fill the images. Those of 6 overlap, and add to them."""
+    """The transpose of `to_tiles`. Tiles of side 6 overlap, and add to the images. Those of 4 fill them."""
     assert tiles.is_contiguous() and images.is_contiguous()
-    _transform(side, images.shape[3], back=True)(images.numpy(), tiles.numpy())
+    _transform(side, lanes_for(images.shape[3]), back=True)(images.numpy(), tiles.numpy())
 
 
 @cache
-def _transform(side: int, channels: int, back: bool) -> Callable:
+def _transform(side: int, lanes: int, back: bool) -> Callable:
     matrix = np.array(_MATRICES[side], np.float32)
     if back:
         matrix = matrix.T.copy()
     (outputs, inputs), overlaps = matrix.shape, back and side == 6
-    lanes = channels if channels < LANES else math.gcd(channels, LANES)
 
-    @kernel(shape=(side, channels, back))
+    @kernel(shape=(side, lanes, back))
     def transform(images: np.ndarray, tiles: np.ndarray) -> None:
-        (count, height, width, _), plane = images.shape, tiles[0].size
+        (count, height, width, channels), plane = images.shape, tiles[0].size
         source, target = (tiles.ravel(), images.ravel()) if back else (images.ravel(), tiles.ravel())
         half_done, tile = np.empty(36 * LANES, np.float32), 0
 
