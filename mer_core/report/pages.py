@@ -43,12 +43,13 @@ class Page:
 
 @cache
 def _exporter() -> HTMLExporter:
+    # A virtual environment may borrow nbconvert from the Python under it, where Jupyter does not look.
+    borrowed = f"{sys.base_prefix}/share/jupyter/nbconvert/templates"
     return HTMLExporter(
         template_name="base",
         template_file="cells.html.j2",
-        extra_template_paths=[str(TEMPLATES)],
-        # A virtual environment may borrow nbconvert from the Python under it, where Jupyter does not look.
-        extra_template_basedirs=[f"{sys.base_prefix}/share/jupyter/nbconvert/templates"],
+        extra_template_paths=[str(TEMPLATES), borrowed],
+        extra_template_basedirs=[borrowed],
         exclude_anchor_links=True,
         config=Config({"NbConvertBase": {"display_data_priority": _PRIORITY}}),
     )
