@@ -22,10 +22,9 @@ def test_pages_are_written_with_an_nbconvert_that_the_environment_borrows(monkey
     home = next(Path(each) for each in jupyter_path() if Path(each, "nbconvert/templates/base").is_dir())
     monkeypatch.setattr("sys.base_prefix", str(home.parent.parent))
     monkeypatch.setattr("nbconvert.exporters.templateexporter.jupyter_path", list)
+    monkeypatch.setattr("nbconvert.HTMLExporter.template_data_paths", [])  # taken from Jupyter at import
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell("*borrowed*")])
-    exporter = _exporter.__wrapped__()
-    exporter.template_data_paths = []  # which nbconvert took from Jupyter at import
-    assert "<em>borrowed</em>" in exporter.from_notebook_node(notebook)[0]
+    assert "<em>borrowed</em>" in _exporter.__wrapped__().from_notebook_node(notebook)[0]
 
 
 def test_a_cell_that_hangs_is_named(mer, tmp_path, monkeypatch):
