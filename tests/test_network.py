@@ -176,10 +176,7 @@ def test_the_learning_rate_is_halved_once(monkeypatch):
     assert rates == [1e-3, 1e-3, 5e-4, 5e-4, 5e-4]
 
 
-@given(
-    st.integers(1, 5), st.sampled_from([3, 12, 48]), st.sampled_from([4, 12, 40]), st.sampled_from([4, 36])
-)
-def test_winograds_convolution_equals_the_direct_one(count, channels, height, width):
+def winograd_and_direct(count, channels, height, width):
     torch.manual_seed(0)
     conv, x = torch.nn.Conv2d(channels, 3, 3, padding=1), torch.randn(count, channels, height, width)
 
@@ -191,8 +188,20 @@ def test_winograds_convolution_equals_the_direct_one(count, channels, height, wi
             - bias.detach()
         )
 
-    plain = outcome(lambda x, conv: conv(x), conv, x)
-    for found, expected in zip(outcome(ours, conv, x), plain, strict=True):
+    return outcome(ours, conv, x), outcome(lambda x, conv: conv(x), conv, x)
+
+
+@given(st.integers(1, 5), st.integers(1, 5), st.sampled_from([4, 8, 12]), st.sampled_from([4, 8]))
+def test_winograds_convolution_equals_the_direct_one(count, channels, height, width):
+    torch.testing.assert_close(*winograd_and_direct(count, channels, height, width), atol=2e-4, rtol=1e-4)
+
+
+@given(
+    st.integers(1, 5), st.sampled_from([3, 12, 48]), st.sampled_from([4, 12, 40]), st.sampled_from([4, 36])
+)
+def test_winograds_convolution_holds_for_many_channels_and_several_parts(count, channels, height, width):
+    """A weight's gradient sums thousands of pixels here, so its rounding grows with the sums' size."""
+    for found, expected in zip(*winograd_and_direct(count, channels, height, width), strict=True):
         torch.testing.assert_close(found, expected, atol=2e-5 * max(1, expected.abs().max().item()), rtol=0)
 
 
