@@ -2,10 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: reports quick test lint floors lab
+.PHONY: reports study quick test lint floors lab
 
 reports: $(READY)
 	$(BIN)/mer report
+
+# The study on public data. PEDFE=DIR and FLOW=DIR name copies at hand, and the others are fetched.
+study: $(READY)
+	$(if $(PEDFE),,$(BIN)/mer fetch pedfe public/pedfe)
+	$(if $(FLOW),,$(BIN)/mer fetch flow public/flow)
+	$(BIN)/mer report --params study --data "$(or $(PEDFE),public/pedfe)" --data "$(or $(FLOW),public/flow)"
 
 # Tests run in two processes, where further threads of torch would only get in the way.
 quick: $(READY)

@@ -1,10 +1,10 @@
-"""Check the intervals and the paired test by simulation, with an SVM that is refitted in every fold.
+"""Check the intervals and the test by simulation, with an SVM that is refitted in every fold.
 
-    python benchmarks/calibration.py FLOW.npz [SIMULATIONS]
+    python benchmarks/calibration.py SIMULATIONS PATH...
 
-The file gives only the real subjects and their labels. Two methods see two independent sets of simulated
-features, so they are equally good, and every rejection is false. Without signal the labels are shuffled.
-An interval covers if it holds the mean score of all simulations.
+The datasets give only their real subjects and labels. Methods see independent sets of simulated features.
+Two of them are equally good, so every rejection between those is false. A third is about 15 points worse.
+Without signal the labels are shuffled. An interval covers if it holds the mean score of all simulations.
 """
 
 import sys
@@ -15,41 +15,50 @@ from sklearn import config_context
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
+from mer_core import open_dataset
+from mer_core.loso import even_groups
 from mer_core.metrics import METRICS, mean_scores
-from mer_core.statistics import LEVEL, intervals, paired_test
+from mer_core.statistics import LEVEL, gap, intervals
 
 FEATURES = 10
 STRONG, WEAK = 2.0, 1.31  # distances of the class means, which give UF1s about 15 points apart
+ROWS = 8  # of the table that is corrected for
+FIRST_SEED = 10_000
 
 
-def loso_counts(subjects: np.ndarray, labels: np.ndarray, signal: np.ndarray, seed: list[int]) -> np.ndarray:
+def counts_of(
+    subjects: np.ndarray, folds: np.ndarray, labels: np.ndarray, signal: np.ndarray, seed: list[int]
+) -> np.ndarray:
     """Return one method's tally. Each subject has a look of their own, and their own strength of `signal`."""
-    rng = np.random.default_rng(seed)
+    rng, classes = np.random.default_rng(seed), labels.max() + 1
     looks = rng.normal(0, 0.4, (subjects.max() + 1, FEATURES))
     features = rng.normal(size=(len(labels), FEATURES)) + looks[subjects]
     features[np.arange(len(labels)), labels] += signal[subjects]
-    kernel, counts = rbf_kernel(features), np.zeros((len(looks), 1, 3, 3))
-    for subject in range(len(looks)):
-        held_out, training = subjects == subject, np.flatnonzero(subjects != subject)
-        weights = len(training) / 3 / np.bincount(labels[training]).clip(min=1)
+    kernel, counts = rbf_kernel(features), np.zeros((len(looks), 1, classes, classes))
+    for fold in range(folds.max() + 1):
+        held_out, training = folds == fold, np.flatnonzero(folds != fold)
+        weights = len(training) / classes / np.bincount(labels[training]).clip(min=1)
         columns = kernel[:, training]
         svm = SVC(kernel="precomputed").fit(columns[training], labels[training], weights[labels[training]])
-        np.add.at(counts[subject, 0], (labels[held_out], svm.predict(columns[held_out])), 1)
+        np.add.at(counts[:, 0], (subjects[held_out], labels[held_out], svm.predict(columns[held_out])), 1)
     return counts
 
 
-def simulate(clips: pd.DataFrame, signals: list[float], simulations: int) -> np.ndarray:
-    """Return tallies, (simulations, methods, subjects, 1, 3, 3), of a method for each strength of signal."""
+def simulate(clips: pd.DataFrame, signals: list[float], simulations: int, folds: int = 0) -> np.ndarray:
+    """Return tallies, (simulations, methods, subjects, 1, true, predicted). With no `folds`, by LOSO."""
     subjects, labels = (clips.groupby(by).ngroup().to_numpy() for by in (["dataset", "subject"], "label"))
+    fold_of = np.array(even_groups(np.bincount(subjects), folds))[subjects] if folds else subjects
     runs = []
     with config_context(assume_finite=True, skip_parameter_validation=True):
-        for number in range(simulations):
+        for number in range(FIRST_SEED, FIRST_SEED + simulations):
             rng = np.random.default_rng(number)
             own = labels if any(signals) else rng.permutation(labels)
             ease = rng.lognormal(0, 0.25, subjects.max() + 1)
-            seeds = [[number, method + 1] for method in range(len(signals))]
             runs.append(
-                [loso_counts(subjects, own, a * ease, b) for a, b in zip(signals, seeds, strict=True)]
+                [
+                    counts_of(subjects, fold_of, own, signal * ease, [number, method])
+                    for method, signal in enumerate(signals, 1)
+                ]
             )
     return np.array(runs)
 
@@ -61,20 +70,26 @@ def summary(runs: np.ndarray) -> dict[str, float]:
     low, high = np.array([intervals(run[0]) for run in runs]).T.swapaxes(1, 2)
     covered = ((low <= truth) & (truth <= high)).mean(axis=0)
     figures = {"UF1": truth[-1], **dict(zip([f"covers {name}" for name in METRICS], covered, strict=True))}
-    figures["false rejections"] = np.mean([paired_test(run[0], run[1]).p < LEVEL for run in runs])
+    figures["false rejections"] = np.mean([gap(run[0], run[1]).p() < LEVEL for run in runs])
     if runs.shape[1] > 2:
+        gaps = [gap(run[0], run[2]) for run in runs]
         figures["true gap"] = truth[-1] - means[2, -1]
-        figures["gap found"] = np.mean([paired_test(run[0], run[2]).p < LEVEL for run in runs])
+        figures["power"] = np.mean([each.p() < LEVEL for each in gaps])
+        figures["power, corrected"] = np.mean([each.p(ROWS - 1) < LEVEL for each in gaps])
     return {name: round(100 * float(value), 1) for name, value in figures.items()}
 
 
-def main(flow_file: str, simulations: str = "1000") -> None:
-    arrays = np.load(flow_file)
-    clips = pd.DataFrame({name: arrays[name] for name in ("dataset", "subject", "label")})
-    for name, own in [*clips.groupby("dataset"), ("composite", clips)]:
-        for signals in ([0, 0], [STRONG, STRONG, WEAK] if own is clips else [STRONG, STRONG]):
-            found = summary(simulate(own, signals, int(simulations)))
-            print(name, "with signal" if any(signals) else "without signal", found, flush=True)
+def main(simulations: str, *paths: str) -> None:
+    for dataset in map(open_dataset, paths):
+        clips = pd.DataFrame([(c.dataset, c.subject, c.label) for c in dataset])
+        clips.columns = ["dataset", "subject", "label"]
+        for name, own in dict([*clips.groupby("dataset"), (dataset.title, clips)]).items():
+            if len(own) == len(clips) and name != dataset.title:
+                continue
+            for folds in (0, 5) if len(own) < 1000 else (5,):
+                for signals in ([0, 0], [STRONG, STRONG, WEAK]):
+                    found = summary(simulate(own, signals, int(simulations), folds))
+                    print(name, f"{folds} folds" if folds else "LOSO", signals, found, flush=True)
 
 
 if __name__ == "__main__":

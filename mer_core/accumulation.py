@@ -73,18 +73,56 @@ def directed_images(frames: np.ndarray, size: int, windows: Sequence[float] = (2
     divided by the gradient. `frames` is an aligned square clip. The result is (4 × windows, size, size)
     in 0..1: left, right, up and down for each window, whose widths are in the frames' pixels.
     """
-    pixels = frames.astype(np.float32)
+    start, peak = _start_and_peak(frames.astype(np.float32), PAIR_THRESHOLD)
+    return np.concatenate([_by_direction(_lucas_kanade(start, peak, window), size) for window in windows])
+
+
+def movement_and_edges(frames: np.ndarray, size: int) -> np.ndarray:
+    """Return where the skin goes, and how the face then looks: (8, size, size) in 0..1. They are ours too.
+
+    The first four images are left, right, up and down, as in `directed_images`. Here the movement is found
+    from coarse to fine, so it may be large, and under even light. The other four are the face's edges at
+    the peak, which show bared teeth and folds: the two diagonals, then upright and level ones.
+    """
+    pixels = np.stack([100 * frame / (_blur(frame, 10) + 10) for frame in frames.astype(np.float32)])
+    start, peak = _start_and_peak(pixels, PAIR_THRESHOLD)
+    places = np.indices(start.shape, np.float32)[::-1].transpose(1, 2, 0).copy()  # each pixel's x and y
+    movement = np.zeros_like(places)
+    for blur in (2, 1, 0):
+        undone = cv2.remap(peak, places + movement, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        movement += _lucas_kanade(_blur(start, blur), _blur(undone, blur), window=max(2, 2 * blur))
+    _, very_peak = _start_and_peak(pixels, 0.85)  # fewer frames, so that their mean stays sharp
+    return np.concatenate([_by_direction(movement, size), _edges(very_peak, size)])
+
+
+def _blur(image: np.ndarray, sigma: float) -> np.ndarray:
+    return cv2.GaussianBlur(image, (0, 0), sigma) if sigma else image
+
+
+def _start_and_peak(pixels: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean of the first frames, and of those that differ from it by this share of the most."""
     start = pixels[: max(1, min(3, len(pixels) // 8))].mean(axis=0)
-    scores = np.array([np.abs(cv2.GaussianBlur(frame - start, (0, 0), 1)).mean() for frame in pixels])
-    peak = pixels[scores >= PAIR_THRESHOLD * scores.max()].mean(axis=0)
-    images = []
-    for window in windows:
-        movement = without_head(_lucas_kanade(start, peak, window))
-        movement = cv2.resize(movement, (size, size), interpolation=cv2.INTER_AREA)
-        # Where the skin moves tells more than how far.
-        right, down = np.moveaxis(movement, 2, 0) / (np.percentile(np.hypot(*movement.T), 99) + 1e-4)
-        images += [-right, right, -down, down]
-    return np.sqrt(np.stack(images).clip(0, 1), dtype=np.float32)
+    scores = np.array([np.abs(_blur(frame - start, 1)).mean() for frame in pixels])
+    return start, pixels[scores >= threshold * scores.max()].mean(axis=0)
+
+
+def _by_direction(movement: np.ndarray, size: int) -> np.ndarray:
+    """Turn (H, W, 2) into left, right, up and down without the head's motion, (4, size, size)."""
+    movement = cv2.resize(without_head(movement), (size, size), interpolation=cv2.INTER_AREA)
+    # Where the skin moves tells more than how far.
+    right, down = np.moveaxis(movement, 2, 0) / (np.percentile(np.hypot(*movement.T), 99) + 1e-4)
+    return np.sqrt(np.stack([-right, right, -down, down]).clip(0, 1), dtype=np.float32)
+
+
+def _edges(image: np.ndarray, size: int) -> np.ndarray:
+    """Return the strength of the slope in four directions, beside that of its surroundings."""
+    slope_y, slope_x = np.gradient(_blur(image, 0.7))
+    slopes = [(slope_x + slope_y) / 2**0.5, (slope_x - slope_y) / 2**0.5, slope_x, slope_y]
+    edges = np.stack([_blur(abs(slope), 2) for slope in slopes])
+    edges /= 2 * (_blur(edges.mean(axis=0), 6) + 0.3 * edges.mean()) + 1e-6
+    return np.stack([cv2.resize(each, (size, size), interpolation=cv2.INTER_AREA) for each in edges]).clip(
+        0, 1
+    )
 
 
 def _lucas_kanade(before: np.ndarray, after: np.ndarray, window: float) -> np.ndarray:

@@ -16,11 +16,12 @@ from mer_core.files import outside_data, require_empty, require_ours
 from mer_core.run import KINDS, garbage
 
 if TYPE_CHECKING:
-    from mer_core import opening, options, reports
+    from mer_core import loso, opening, options, reports
+    from mer_core.data import fetching
     from mer_core.data.demo import recording, writer
     from mer_core.methods import custom
     from mer_core.report import check as checking
-    from mer_core.report import exports, runs
+    from mer_core.report import exports, runs, score_tables
     from mer_core.run import inventory, store
     from mer_core.video import model as models
     from mer_core.video import onnx_export, predictions, spotted_files
@@ -34,6 +35,9 @@ else:  # so that `mer --help` imports none of them
     checking = deferred.Module("mer_core.report.check")
     exports = deferred.Module("mer_core.report.exports")
     runs = deferred.Module("mer_core.report.runs")
+    score_tables = deferred.Module("mer_core.report.score_tables")
+    loso = deferred.Module("mer_core.loso")
+    fetching = deferred.Module("mer_core.data.fetching")
     inventory = deferred.Module("mer_core.run.inventory")
     store = deferred.Module("mer_core.run.store")
     models = deferred.Module("mer_core.video.model")
@@ -72,9 +76,11 @@ _filming = _together(
     click.option("--box", metavar="X,Y,W,H", help="Where the face is, in place of finding it."),
 )
 _settings = _together(
-    click.option("--params", metavar="NAME|FILE", help="demo, smoke, quick, overnight, paper, or a file."),
+    click.option("--params", metavar="NAME|FILE", help="demo, quick, study, overnight, paper, or a file."),
     click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Change one setting."),
-    click.option("--protocol", metavar="NAME|FILE", help="megc, five-class, all, or a YAML file."),
+    click.option(
+        "--protocol", metavar="NAME|FILE", help="megc, five-class, all, design, confirm, or a file."
+    ),
     click.option("--sheet", "sheets", type=_PATH, multiple=True, help="The coding sheet to use."),
     _cropped,
     click.option("--fps", type=float, help="The frame rate of clips whose table gives none."),
@@ -87,6 +93,10 @@ _settings = _together(
     ),
     click.option("--workers", type=int, help="Clips or folds at a time; 0 stays in this process."),
 )
+_brief = click.option(
+    "--brief", metavar="SECONDS", multiple=True, help="Cut each clip to the start of its movement."
+)
+_folds = click.option("--folds", metavar="K", type=int, help="Hold people out in K groups, in place of LOSO.")
 _training = _together(
     click.option("--device", help="auto, cpu, cuda, cuda:N or mps.  [default: auto]"),
     click.option("--scheduler", metavar="ADDRESS", help="Train on this Dask cluster."),
@@ -132,6 +142,8 @@ def main() -> None:
 @click.option("--data", type=_PATH, multiple=True, help="A dataset. With none, the synthetic demo.")
 @click.option("--out", type=_PATH, help="[default: reports/<params name>]")
 @click.option("--zip", "as_zip", is_flag=True, help="Also pack the report into one file, beside its folder.")
+@_folds
+@_brief
 @_settings
 @_training
 def report(names: Sequence[str], out: Path | None, as_zip: bool, **given: Any) -> None:
@@ -165,6 +177,8 @@ def check(as_json: bool, contact_sheet: Path | None, **given: Any) -> None:
 
 def _open_as_one(params: Any, folder: Path | None) -> Any:
     """Return a study of all the given data as one dataset, and say what that holds."""
+    if len(set(params.brief)) > 1:
+        raise UserError("this takes clips of one length: give --brief SECONDS once, or --brief whole")
     params.find_device()
     if folder and outside_data(folder, params.data) and not params.dry_run:
         folder.mkdir(parents=True, exist_ok=True)  # now, and not after an hour of training
@@ -182,26 +196,33 @@ def _open_as_one(params: Any, folder: Path | None) -> Any:
 @click.option("--choose", "choices", metavar="KEY=[A,B]", multiple=True, help="Let inner folds choose this.")
 @click.option("--choose-epoch", is_flag=True, help="Let inner folds choose the epoch.")
 @click.option("--hold-out", type=click.Choice(["subject", "dataset"]), default="subject", show_default=True)
+@_folds
+@_brief
+@click.option("--by", metavar="COLUMN", help="Also score the clips by this column of the sheet.")
 @click.option("--seeds", type=int, help="Repeat with this many seeds.")
 @click.option("--epochs", type=int)
 @click.option("--out", type=_PATH, help="A folder for predictions.csv, metrics.json and training.csv.")
 @_settings
 @_training
 def evaluate(
-    choices: Sequence[str], choose_epoch: bool, hold_out: str, out: Path | None, **given: Any
+    choices: Sequence[str], choose_epoch: bool, hold_out: str, by: str | None, out: Path | None, **given: Any
 ) -> None:
-    """Score a method, leaving out one subject at a time. Params default to paper."""
+    """Score a method on subjects that it never saw. Params default to paper."""
     method, params = options.method_and_params(**given)
     variant = options.with_choices(method, choices, choose_epoch)
     if out:
         runs.require_run_folder(out)
     study = _open_as_one(params, out)
+    if by:
+        score_tables.groups_of(study.datasets, by)  # a wrong title is refused before any training
     results = study.evaluate(variant, hold_out=hold_out)
     notes = results.attrs["notes"]
     print(f"{method.title}: {notes.folds} folds, {notes.trained} to train")
     print(mer_core.score_table(mer_core.by_source(results), against=variant.title))
     if out:
         runs.write_run(results, variant, study.datasets[0], out)
+    if by:
+        print(f"\n{mer_core.score_table(mer_core.by_group(results, study.datasets, by))}")
 
 
 @main.command()
@@ -234,14 +255,27 @@ def compare(
 @_paths
 @click.option("--method", default="dual-branch", show_default=True, help="Whose inputs to compute.")
 @click.option("--out", type=_PATH, required=True, help="A new folder.")
+@_folds
+@_brief
 @_settings
 def inputs(out: Path, **given: Any) -> None:
     """Export crops, apexes, inputs and folds for other code."""
     method, params = options.method_and_params(**given)
     require_empty(outside_data(out, params.data))
-    dataset = mer_core.combine(opening.examine(params.data, params.reading, params)).require_sound()
-    exports.write_inputs(dataset, method, out, params)
-    print(f"{dataset}\nWrote {out}")
+    (dataset,) = _open_as_one(params, None).datasets
+    folds = loso.held_out_people(dataset, folds=loso.folds_for(dataset, params.folds))
+    exports.write_inputs(dataset, method, out, folds, params)
+    print(f"Wrote {out}")
+
+
+@main.command()
+@click.argument("name", type=click.Choice(["pedfe", "flow"], case_sensitive=False))
+@click.argument("folder", metavar="DIR", type=_PATH)
+def fetch(name: str, folder: Path) -> None:
+    """Download PEDFE, or the flow of MEGC2019's clips, with git. Neither needs a licence."""
+    source = fetching.SOURCES[name]
+    is_new = fetching.fetch(source, folder)
+    print(f"{'Fetched' if is_new else 'Already fetched:'} {source.title} in {folder}")
 
 
 @main.command()
@@ -261,6 +295,7 @@ def demo(folder: Path, subjects: int, seed: int) -> None:
 @click.option("--out", metavar="MODEL", type=_PATH, required=True, help="The file to write.")
 @click.option("--seed", type=int, default=0, show_default=True)
 @click.option("--epochs", type=int)
+@_brief
 @_settings
 @_training
 def train(out: Path, seed: int, **given: Any) -> None:

@@ -13,8 +13,9 @@ from mer_core.data.layouts import recognise
 from mer_core.data.names import subject_key
 from mer_core.data.reading import Reading
 from mer_core.errors import Skipped, UserError
+from mer_core.loso import check_folds
 from mer_core.opening import examine
-from mer_core.params import OTHERS, Params, Recording
+from mer_core.params import OTHERS, WHOLE_CLIPS, Params, Recording
 from mer_core.report.faces import FacePolicy, find_people, identity
 from mer_core.report.neutral_ids import with_neutral_ids
 from mer_core.run.keys import code_key, key_of
@@ -40,6 +41,10 @@ class Corpus:
             self.faces.rename(new_ids)
         self.kept_folds = {new_ids.get(person, person) for person in kept_folds}
         self.given, self.outside = given, [clip for dataset in outside for clip in dataset]
+        self._chosen: dict[tuple[str | None, bool], list[Dataset]] = {}
+        check_folds(given, params.folds)
+        if set(params.brief) != {WHOLE_CLIPS} and not any(dataset.has_frames for dataset in given):
+            raise UserError("brief cuts frames, and only precomputed inputs were given")
 
     def _open_outside(self, given: Sequence[Dataset]) -> list[Dataset]:
         """Open the datasets of `pretrain_on`, which must hold other people."""
@@ -71,14 +76,25 @@ class Corpus:
         """Return the datasets that a paper's notebooks run on, each with the clips that it pre-trains on.
 
         A paper takes its own licensed datasets, or the other licensed ones if none of its own is given.
-        It always takes the user's own data. Without a paper, all datasets count.
+        It always takes public data and the user's own. Without a paper, all datasets count. One with frames
+        comes at each length that `brief` gives.
         """
+        if (paper, composite) not in self._chosen:
+            whole = map(self._with_pretraining, self._uncut(paper, composite))
+            self._chosen[paper, composite] = [each for dataset in whole for each in self._cuts(dataset)]
+        return list(self._chosen[paper, composite])
+
+    def _cuts(self, dataset: Dataset) -> list[Dataset]:
+        if not any(clip.footage for clip in dataset):
+            return [dataset]
+        lengths = dict.fromkeys(self._params.brief)
+        return [dataset if seconds == WHOLE_CLIPS else dataset.brief(float(seconds)) for seconds in lengths]
+
+    def _uncut(self, paper: str | None, composite: bool) -> list[Dataset]:
         datasets = self.given
         if paper:
-            licensed = [dataset for dataset in self.given if _licensed_name(dataset)]
-            used = [
-                dataset for name in PAPERS[paper] for dataset in licensed if _licensed_name(dataset) == name
-            ]
+            licensed = [dataset for dataset in self.given if _is_licensed(dataset)]
+            used = [dataset for name in PAPERS[paper] for dataset in licensed if _known_name(dataset) == name]
             own = [dataset for dataset in self.given if dataset not in licensed]
             datasets = [*([combine(used)] if composite and used else used or licensed), *own]
         elif composite:
@@ -87,7 +103,7 @@ class Corpus:
             datasets = [each for each in datasets if len({clip.dataset for clip in each}) > 1]
             if not datasets:
                 raise Skipped("at least two of SMIC-HS, CASME II and SAMM")
-        return [self._with_pretraining(each) for each in datasets]
+        return datasets
 
     def lacks(self, names: Sequence[str]) -> list[str]:
         """Return the titles of those of these licensed datasets that were not given."""
@@ -95,11 +111,11 @@ class Corpus:
         return [dataset_title(name) for name in names if name not in given]
 
     def _with_pretraining(self, dataset: Dataset) -> Dataset:
-        # Only the licensed datasets are known to have filmed different people.
+        # Only the catalogue's datasets are known to have filmed different people.
         filmed = {people_of(clip.dataset) for clip in dataset}
         if OTHERS not in self._params.pretrain_on or not filmed <= CATALOGUE.keys():
             return dataset.pretrained_on(self.outside) if self.outside else dataset
-        others = [each for each in self.given if people_of(_licensed_name(each)) not in {"", *filmed}]
+        others = [each for each in self.given if people_of(_known_name(each)) not in {"", *filmed}]
         if clips := self.outside + [clip for other in others for clip in other]:
             return dataset.pretrained_on(clips)
         return replace(dataset, pretrains_across_sources=True)
@@ -125,6 +141,10 @@ class Corpus:
         return self.faces.may_show(clips[0]), self.faces.credit_for(clips[0])
 
 
-def _licensed_name(dataset: Dataset) -> str:
+def _is_licensed(dataset: Dataset) -> bool:
+    return bool(name := _known_name(dataset)) and not CATALOGUE[name].public
+
+
+def _known_name(dataset: Dataset) -> str:
     (source,) = dataset.sources
     return source.name if source.description and source.name in CATALOGUE else ""

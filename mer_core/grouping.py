@@ -13,13 +13,20 @@ _DEFAULTS = {
     "data": "all clips",
     "protocol": "",
     "held_out": "",
+    "folds": 0,
+    "brief": 0.0,
     "synthetic": False,
     "incomplete": False,
     "oracle": False,
     "ours": False,
     "benchmark": "",
     "as_published": True,
+    "our_choices": "",
 }
+
+
+def brief_mark(seconds: float) -> str:
+    return f"brief clips of {seconds:g} s" if seconds else "whole clips"
 
 
 def with_facts(results: pd.DataFrame) -> pd.DataFrame:
@@ -39,8 +46,8 @@ def with_facts(results: pd.DataFrame) -> pd.DataFrame:
 def split_runs(results: pd.DataFrame) -> dict[str, dict[str, pd.DataFrame]]:
     """Take results apart, first by dataset and then by variant.
 
-    Names say what must be known to read a score: that the data is synthetic or incomplete, that a variant
-    is an oracle or is ours, and what was held out if it was not subjects.
+    Names say what must be known to read a score: that the data is synthetic, incomplete or cut brief, that a
+    variant is an oracle or is ours, and what was held out if it was not one subject at a time.
 
     Parameters
     ----------
@@ -53,18 +60,26 @@ def split_runs(results: pd.DataFrame) -> dict[str, dict[str, pd.DataFrame]]:
     """
     results = with_facts(results)
     protocols = results.groupby("data")["protocol"].nunique()
+    varies = results.groupby("data")[["folds", "brief"]].nunique() > 1
     runs: dict[str, dict[str, pd.DataFrame]] = {}
-    for _, rows in results.groupby(["data", "protocol", "variant", "oracle", "held_out"], sort=False):
+    keys = ["data", "protocol", "variant", "oracle", "held_out", "folds", "brief"]
+    for _, rows in results.groupby(keys, sort=False):
         facts = rows.iloc[0]
         data = f"{facts.data}, {facts.protocol}" if protocols[facts.data] > 1 else str(facts.data)
-        if facts.synthetic and "synthetic" not in data.lower():
-            data += " (synthetic)"
         marks = {
             "ours": facts.ours,
             "oracle": facts.oracle,
             "datasets held out": facts.held_out == "dataset",
             "incomplete protocol": facts.incomplete and "incomplete" not in data,
         }
+        # What holds for all runs on the data goes in its name, and else in each run's own.
+        for column, mark in [("brief", brief_mark(facts.brief)), ("folds", f"{facts.folds:g} folds")]:
+            if facts[column] and varies.loc[facts.data, column]:
+                marks[mark] = True
+            elif facts[column] and mark not in data:
+                data += f", {mark}"
+        if facts.synthetic and "synthetic" not in data.lower():
+            data += " (synthetic)"
         marked = ", ".join(mark for mark, applies in marks.items() if applies)
         name = f"{facts.variant} ({marked})" if marked else str(facts.variant)
         if "clip" in rows and rows.duplicated(["dataset", "subject", "clip", "seed"]).any():

@@ -17,13 +17,19 @@ def classes_of(results: pd.DataFrame) -> list[str]:
     return sorted({*results["label"].unique(), *results["predicted"].unique()})
 
 
-def tally(results: pd.DataFrame, classes: Sequence[str] = ()) -> np.ndarray:
+def people_in(results: pd.DataFrame) -> pd.MultiIndex:
+    return results.groupby(["dataset", "subject"]).size().index
+
+
+def tally(
+    results: pd.DataFrame, classes: Sequence[str] = (), people: pd.MultiIndex | None = None
+) -> np.ndarray:
     """Count one run's predictions as (subjects, seeds, true class, predicted class), each in sorted order."""
-    names = pd.Index(classes or classes_of(results))
-    subjects = results.groupby(["dataset", "subject"]).ngroup()
+    names, people = pd.Index(classes or classes_of(results)), people_in(results) if people is None else people
+    subjects = people.get_indexer(pd.MultiIndex.from_frame(results[["dataset", "subject"]]))
     seeds = results.groupby("seed").ngroup()
     true, predicted = names.get_indexer(results["label"]), names.get_indexer(results["predicted"])
-    counts = np.zeros((subjects.max() + 1, seeds.max() + 1, len(names), len(names)))
+    counts = np.zeros((len(people), seeds.max() + 1, len(names), len(names)))
     np.add.at(counts, (subjects, seeds, true, predicted), 1)
     return counts
 
@@ -35,7 +41,7 @@ def score_counts(counts: np.ndarray) -> np.ndarray:
     def mean_ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
         return (top / np.where(bottom > 0, bottom, 1)).sum(-1) / np.maximum(1, (bottom > 0).sum(-1))
 
-    accuracy = hits.sum(-1) / actual.sum(-1)
+    accuracy = hits.sum(-1) / np.maximum(1, actual.sum(-1))
     uar = mean_ratio(hits, actual)  # the mean of the classes' recalls
     uf1 = mean_ratio(2 * hits, actual + predicted)  # the mean of their F1 scores
     return np.stack([accuracy, uar, uf1], axis=-1)

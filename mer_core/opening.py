@@ -1,12 +1,16 @@
 """Opening datasets: reading them, decoding every clip, and checking them against each other."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset, combine
 from mer_core.data.reading import Reading, read_datasets
+from mer_core.methods.inputs import MovementStart
 from mer_core.run.execution import Execution
+from mer_core.run.inputs import prepare
 from mer_core.run.survey import survey
 
 
@@ -14,7 +18,13 @@ def examine(
     paths: Iterable[str | Path], reading: Reading, execution: Execution, **options: Any
 ) -> list[Dataset]:
     """Return the datasets under the paths with all of their findings, fatal ones included."""
-    return [survey(dataset, execution) for dataset in read_datasets(paths, reading, **options)]
+
+    def find_starts(clips: Sequence[Clip]) -> list[int]:
+        samples = prepare(MovementStart(), clips, execution.but(dry_run=False), "Cutting brief clips")
+        return [sample.inputs.item() for sample in samples]
+
+    surveyed = (survey(dataset, execution) for dataset in read_datasets(paths, reading, **options))
+    return [replace(dataset, find_starts=find_starts) for dataset in surveyed]
 
 
 def open_dataset(
@@ -26,7 +36,7 @@ def open_dataset(
     ----------
     path : path, or list of paths
     protocol : str or path
-        "megc", "five-class", "all" or a protocol file. Each dataset has a default.
+        "megc", "five-class", "all", PEDFE's "design" or "confirm", or a file. Each dataset has a default.
     **options
         sheets, cropped, fps, boxes, exclude and subjects, as in docs/datasets.md.
 

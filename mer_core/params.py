@@ -1,10 +1,10 @@
 """The settings of a whole study, from a params file, the command line or a notebook's first cell."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Final, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, ValidationInfo, field_validator
 
 from mer_core.bundled import bundled, in_use
 from mer_core.data.demo.writer import Demo
@@ -22,6 +22,10 @@ from mer_core.run.execution import Execution
 from mer_core.settings import Settings, parse_yaml, read_yaml
 
 OTHERS = "others"  # in pretrain_on: the other licensed datasets among those given
+
+
+WHOLE_CLIPS: Final = "whole"  # in brief
+_FoldCount = Annotated[int, Field(ge=2)]
 
 
 class Recording(Settings):
@@ -50,6 +54,10 @@ class Params(Execution):
     name: str = "custom"
     data: tuple[Path, ...] = ()  # the demo is used if there are none
     seeds: PositiveInt = 1
+    folds: _FoldCount | dict[str, _FoldCount] | None = None  # for all datasets or by name; by default LOSO
+    brief: tuple[PositiveFloat | Literal["whole"], ...] = Field(
+        default=(WHOLE_CLIPS,), min_length=1
+    )  # seconds
     dual_branch: DualBranch = DualBranch()
     directed: Directed = Directed()
     madfn: Madfn = Madfn()
@@ -64,6 +72,19 @@ class Params(Execution):
     barred_subjects: tuple[str, ...] = ()
     show_names: bool = False  # else notebooks give your own subjects and clips neutral ids
     notebook: dict[str, Any] = Field(default_factory=dict)  # values for the names that notebooks declare
+
+    @field_validator("folds", "brief", mode="wrap")
+    @classmethod
+    def _in_plain_words(cls, value: Any, validate: Callable, info: ValidationInfo) -> Any:
+        """pydantic would explain each of the forms that the value does not have."""
+        try:
+            return validate(value)
+        except ValidationError:
+            forms = {
+                "folds": "a whole number of at least 2, or one for each dataset, as in {pedfe: 5}",
+                "brief": "positive seconds or 'whole', or a list of them",
+            }
+            raise ValueError(f"give {forms[str(info.field_name)]}, not {value!r}") from None
 
     def methods(self) -> dict[str, Method]:
         """Return every built-in method by its name, with the settings that these params give it."""

@@ -35,7 +35,9 @@ def make_report(
         key = key_of(params.model_dump(mode="json", exclude={*Execution.model_fields, "data"}), clips)
         synthetic = any(dataset.synthetic for dataset in study.datasets)
         folder = out or free_folder(usual, key)
-        contents = Contents(folder, key, study._repr_html_(), synthetic, study.corpus.lacks)
+        contents = Contents(
+            folder, key, study._repr_html_(), synthetic, study.corpus.lacks, study.without_micro_expressions
+        )
         if as_zip:
             contents.zip_file()
         shipped = [

@@ -19,21 +19,25 @@ class Run(NamedTuple):
     name: str
     method: Method | Best
     dataset: Dataset
+    folds: int | None = None  # groups of subjects, in place of LOSO
 
 
 def _facts(run: Run, hold_out: str) -> dict[str, Any]:
-    name, method, dataset = run
+    name, method, dataset, folds = run
     return {
         "variant": name,
         "data": dataset.title,
         "protocol": dataset.protocol,
-        "held_out": hold_out,
+        "held_out": "group" if folds else hold_out,
+        "folds": folds or 0,
+        "brief": dataset.brief_seconds,
         "synthetic": dataset.synthetic,
         "incomplete": dataset.incomplete,
         "oracle": method.oracle,
         "ours": method.ours,
         "benchmark": dataset.benchmark,
         "as_published": method.as_published,
+        "our_choices": method.our_choices,
     }
 
 
@@ -53,18 +57,24 @@ def _predictions(folds: Sequence[Fit], records: Sequence[dict[str, Any]], every_
                 by_class = dict(zip(fold.classes, probabilities, strict=True))
                 row = _row(sample.clip, fold.seed, max(by_class, key=by_class.__getitem__))
                 row |= {f"p_{name}": by_class.get(name, 0.0) for name in classes}
-                rows.append(row | {"chosen": chosen, "epoch": epoch})
+                rows.append(row | {"fold": fold.number, "chosen": chosen, "epoch": epoch})
     table = pd.DataFrame(rows).sort_values(["seed", "dataset", "subject", "clip", "epoch"])
     return table if every_epoch else table.drop(columns="epoch")
+
+
+def _fold_name(fold: Fit) -> str:
+    if len(fold.people) < 2:
+        return "".join(fold.people)
+    datasets = {sample.clip.dataset for sample in fold.held_out}
+    is_whole_dataset = datasets.isdisjoint(sample.clip.dataset for sample in fold.training)
+    return " + ".join(sorted(datasets)) if is_whole_dataset else f"group {fold.number}"
 
 
 def curves_of(folds: Sequence[Fit], records: Sequence[dict[str, Any]]) -> pd.DataFrame:
     """Return the loss and the accuracy on the training clips, for each fold and epoch."""
     rows = []
     for fold, record in zip(folds, records, strict=True):
-        clips = [sample.clip for sample in fold.held_out]
-        one_person = len({clip.person for clip in clips}) == 1
-        held_out = clips[0].person if one_person else " + ".join(sorted({clip.dataset for clip in clips}))
+        held_out = _fold_name(fold)
         for epoch, (loss, accuracy) in enumerate(record.get("history", []), 1):
             rows.append((held_out, fold.seed, epoch, loss, accuracy))
     return pd.DataFrame(rows, columns=["fold", "seed", "epoch", "loss", "accuracy"])
@@ -123,7 +133,7 @@ def learning_curves(results: pd.DataFrame) -> pd.DataFrame:
 def guesses(runs: Sequence[Run], hold_out: str) -> pd.DataFrame:
     """Return rows in the shape of the results. A dry run of a notebook goes on with them, and shows none."""
     rows = [
-        _row(clip, 0, clip.label) | {"epoch": 1} | facts
+        _row(clip, 0, clip.label) | {"fold": 0, "epoch": 1} | facts
         for run in runs
         for facts in [_facts(run, hold_out)]
         for clip in run.dataset

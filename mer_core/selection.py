@@ -49,6 +49,10 @@ class Best(Settings):
         return all(candidate.as_published for candidate in self.candidates)
 
     @property
+    def our_choices(self) -> str:
+        return "; ".join(dict.fromkeys(filter(None, (each.our_choices for each in self.candidates))))
+
+    @property
     def control(self) -> Method | None:
         return next((candidate.control for candidate in self.candidates if candidate.control), None)
 

@@ -16,6 +16,7 @@ from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset
 from mer_core.data.demo.manifest import is_generated
 from mer_core.data.footage import open_footage
+from mer_core.data.inspection import as_inspected, inspect_clip
 from mer_core.errors import DryRun, Skipped
 from mer_core.methods.base import Inputs, Method, Pretraining
 from mer_core.notebook_params import notebook_params
@@ -106,13 +107,19 @@ class Study:
             raise Skipped(FRAMES)
         return datasets
 
+    @property
+    def without_micro_expressions(self) -> list[str]:
+        """The titles of the sources whose faces are known to show larger expressions."""
+        descriptions = [source.description for dataset in self.datasets for source in dataset.sources]
+        return sorted({each.title for each in descriptions if each and not each.micro_expressions})
+
     def evaluate(
         self,
         variants: Variant | Iterable[Variant] | Mapping[str, Variant],
         datasets: Dataset | Iterable[Dataset] | None = None,
         **options: Any,
     ) -> pd.DataFrame:
-        """Call `mer_core.evaluate` on our datasets, or on these, with our seeds and workers.
+        """Call `mer_core.evaluate` on our datasets, or on these, with our seeds, folds and workers.
 
         A built-in method's name stands for that method under our params.
         """
@@ -127,18 +134,22 @@ class Study:
             variants = methods = list(
                 map(resolved, variants if isinstance(variants, list | tuple) else [variants])
             )
+        datasets = self.datasets if datasets is None else datasets
+        datasets = [datasets] if isinstance(datasets, Dataset) else list(datasets)
+        folds = self.params.folds
+        if isinstance(folds, dict):  # it may also name datasets that only other notebooks use
+            folds = {name: count for name, count in folds.items() if any(d.is_called(name) for d in datasets)}
         options = {
             "seeds": self.params.seeds,
+            "folds": folds,
             "keep_weights": self._keeps,
             **self.params.execution(),
             **options,
         }
-        results = self._planning(
-            lambda: loso.evaluate(variants, self.datasets if datasets is None else datasets, **options)
-        )
+        results = self._planning(lambda: loso.evaluate(variants, datasets, **options))
         own = self._note(*(each for method in methods for each in candidates_of(method)))
-        if any(method.changes() for method in own):  # a row's name then stands for other settings
-            results["as_published"] = False
+        if any(method.changes().keys() - method.left_open for method in own):
+            results["as_published"] = False  # a row's name stands for other settings than in the paper
         if notes := results.attrs.get("notes"):
             attachments.note(trained=sorted(notes.trained_with))
         return results
@@ -157,7 +168,11 @@ class Study:
         return self._for_each(
             usable,
             lambda dataset: loso.fold_models(
-                method, dataset, self._kept_subjects(method, dataset), **execution
+                method,
+                dataset,
+                self._kept_subjects(method, dataset),
+                folds=loso.folds_for(dataset, self.params.folds),
+                **execution,
             ),
         )
 
@@ -187,6 +202,12 @@ class Study:
             self._note(inputs)
             inputs = inputs.inputs
         return np.stack([sample.inputs for sample in prepare(inputs, list(clips), self.params)])
+
+    def read_afresh(self, clip: Clip) -> Clip:
+        """Decode a clip and find its face again, with nothing from the store or memory. It is for timings."""
+        self.stop_if_dry_run()
+        unread = replace(clip, footage=replace(clip.require_footage(), held=()), digest="")
+        return as_inspected(unread, inspect_clip(unread))
 
     def gallery(
         self,
@@ -236,12 +257,12 @@ class Study:
         return self.faces.subjects_to_picture(dataset, FEWEST_IN_AVERAGE)
 
     def _keeps(self, variant: str, fold: Fit) -> bool:
-        method, person = fold.stage, fold.held_out[0].clip.person
+        method = fold.stage
         names = {variant, method.name} if method in self.params.methods().values() else {variant}
         if fold.seed != 0 or not names & set(self.params.keep.variants) or not isinstance(method, Method):
             return False
         whole = tuple(sample.clip for sample in [*fold.training, *fold.held_out])
-        return person in self._kept_subjects(method, replace(self.datasets[0], clips=whole))
+        return not fold.people.isdisjoint(self._kept_subjects(method, replace(self.datasets[0], clips=whole)))
 
     def _note(self, *used: Method) -> list[Method]:
         """Tell the page's footer which of the params' methods were used, and return them."""
@@ -276,7 +297,19 @@ class Study:
             {c.person for each in self.datasets for c in each if self.faces.may_show(c) and not c.generated}
         )
         lacking = self.corpus.lacks(PAPERS[self._paper or "madfn"])
-        return render("study.html", params=self.params, datasets=self.datasets, lacking=lacking, shown=shown)
+        folds = [loso.folds_for(dataset, self.params.folds) for dataset in self.datasets]
+        sources = [source for dataset in self.datasets for source in dataset.sources]
+        citations = [source.description.citation for source in sources if source.description]
+        return render(
+            "study.html",
+            params=self.params,
+            datasets=self.datasets,
+            folds=folds,
+            citations=list(dict.fromkeys(filter(None, citations))),
+            not_micro=self.without_micro_expressions,
+            lacking=lacking,
+            shown=shown,
+        )
 
     def __repr__(self) -> str:
         return "\n".join([f"Params: {self.params.name}", *map(repr, self.datasets)])

@@ -38,7 +38,7 @@ def pair_up(methods: Any, data: Dataset | Iterable[Dataset]) -> list[Run]:
     runs = [Run(name, method, dataset) for dataset in datasets for name, method in named]
     if not (possible := [run for run in runs if not lacks(run.method, run.dataset)]):
         raise Skipped(lacks(runs[0].method, runs[0].dataset))
-    for name, method, dataset in runs:
+    for name, method, dataset, _ in runs:
         if lacking := lacks(method, dataset):
             print(f"{name} is left out on {dataset.title}: it needs {lacking}", file=sys.stderr)
     return possible

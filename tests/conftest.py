@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from mer_core.data.demo.writer import Demo, write_demo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+collect_ignore = [] if shutil.which("nvidia-smi") else ["test_cuda.py"]
 
 
 @pytest.fixture(scope="session", autouse=True)

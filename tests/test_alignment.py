@@ -9,7 +9,19 @@ import pytest
 import torch
 import trees
 
-from mer_core import Accumulation, Clip, Directed, DirectedAccumulation, Flow, Units, align, open_dataset
+from mer_core import (
+    Accumulation,
+    Clip,
+    Directed,
+    DirectedAccumulation,
+    Flow,
+    TrainingSet,
+    Units,
+    align,
+    open_dataset,
+)
+from mer_core.accumulation import movement_and_edges
+from mer_core.data import clips
 from mer_core.data.demo.face import draw_face
 from mer_core.data.footage import Footage
 from mer_core.face.alignment import affine_terms, head_motions, without_head
@@ -78,8 +90,31 @@ def test_a_raised_brow_and_a_lowered_one_light_different_channels():
     assert up > 3 * little_down and down > 3 * little_up
 
 
-def test_mirroring_the_input_is_mirroring_the_clip():
-    method = Directed()
+def test_a_large_movement_is_followed_and_a_change_of_light_is_none():
+    texture = cv2.GaussianBlur(np.random.default_rng(0).normal(0, 250, (112, 112)), (0, 0), 1.5) + 110
+    y, x = np.indices(texture.shape, np.float32)
+    lift = np.float32(6 * np.exp(-((x - 56) ** 2 + (y - 30) ** 2) / 400))
+    moved = cv2.remap(texture, x, y + lift, cv2.INTER_CUBIC) * (0.7 + 0.005 * x)
+    frames = np.stack([texture, moved, moved]).clip(0, 255).astype(np.uint8)
+    left, right, up, down = movement_and_edges(frames, 16)[:4] ** 2
+    truth = cv2.resize(lift, (16, 16), interpolation=cv2.INTER_AREA)
+    assert np.corrcoef((up - down).ravel(), truth.ravel())[0, 1] > 0.9 and (left + right).mean() < 0.05
+    assert np.isfinite(movement_and_edges(np.zeros_like(frames), 16)).all()
+
+
+def test_directed_gives_a_clip_and_its_mirror_image_one_answer():
+    images = np.random.default_rng(0).random((6, 8, 16, 16), np.float32)
+    mirror_images = images[:, [1, 0, 2, 3, 5, 4, 6, 7], :, ::-1].copy()
+    for both_ways in (True, False):
+        *_, predictor = Directed(epochs=3, both_ways=both_ways).fit(
+            TrainingSet(images, np.arange(6) % 3, 3, 0), "cpu"
+        )
+        assert np.allclose(predictor(images), predictor(mirror_images), atol=1e-6) == both_ways
+
+
+@pytest.mark.parametrize("edges", [True, False])
+def test_mirroring_the_input_is_mirroring_the_clip(edges):
+    method = Directed(edges=edges)
     frames, _ = drifting(trees.face("a"), (12,), np.zeros((2, 3)))
     images, mirrored = (method.inputs(clip_of(each)) for each in (frames, frames[..., ::-1].copy()))
     torch.manual_seed(0)
@@ -97,9 +132,9 @@ def test_precomputed_flow_is_left_as_it_is():
 
 def test_inputs_share_a_clips_alignment_and_flow_but_never_another_clips(demo, monkeypatch):
     calls = Counter()
-    for name in ("align", "mean_flow"):
-        work = getattr(inputs, name)
-        monkeypatch.setattr(inputs, name, lambda *a, name=name, work=work: calls.update([name]) or work(*a))
+    for module, name in [(clips, "align"), (inputs, "mean_flow")]:
+        work = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, name=name, work=work: calls.update([name]) or work(*a))
     original = open_dataset(demo / "casme2")[0]
     clip = original.warped(np.full((original.length, 2, 3), 0.0123))  # which no other test has seen
     changed = [clip.with_apex(2), clip.warped(clip.warps), clip.only(list(range(1, clip.length)))]

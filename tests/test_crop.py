@@ -88,10 +88,28 @@ def test_a_small_face_in_the_background_is_ignored():
     assert abs(face_windows(wide)[0, 0] - face_windows(frames)[0, 0]) < 3
 
 
-def test_a_cut_to_something_else_is_refused():
-    scene = cv2.GaussianBlur(np.random.default_rng(0).integers(0, 256, (160, 200), np.uint8), (0, 0), 1)
-    with pytest.raises(UserError, match="face is lost"):
-        face_windows([*grey(uncropped("a", "", 8)), scene, scene])
+def scene():
+    return cv2.GaussianBlur(np.random.default_rng(0).integers(0, 256, (160, 200), np.uint8), (0, 0), 1)
+
+
+def test_frames_without_the_face_are_left_out_and_it_is_found_again_elsewhere(tmp_path):
+    frames = grey(uncropped("a", "", 12))
+    shifted = [np.roll(frame, 45, axis=1) for frame in frames[6:]]
+    dataset = one_clip(tmp_path, [*frames[:6], scene(), scene(), *shifted])
+    assert not dataset.faults() and "the face was lost in" in problems(dataset, "own/a/take")
+    clip = dataset[0]
+    assert {7, 8}.isdisjoint(clip.footage.numbers) and clip.length >= 11
+    assert abs(clip.windows[-1, 0] - clip.windows[0, 0] - 45) < 2.5
+
+
+def test_a_face_that_is_gone_for_most_of_a_clip_is_refused():
+    with pytest.raises(UserError, match="face is gone in 7 of its 12 frames"):
+        face_windows([*grey(uncropped("a", "", 5)), *[scene()] * 7])
+
+
+def test_a_face_that_fills_the_frame_is_found():
+    frames = [frame[45:128, 62:138] for frame in grey(uncropped("a", "", 3))]
+    assert abs(face_windows(frames)[0, 1] - 80) < 8
 
 
 def test_black_and_fading_frames_are_not_motion(tmp_path):

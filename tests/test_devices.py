@@ -100,8 +100,8 @@ def test_a_planted_mismatch_is_caught(elsewhere):
 def three_cards(monkeypatch):
     """torch lists three GPUs, and has no kernels for the second."""
     monkeypatch.setattr(execution, "_has_nvidia_gpu", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    monkeypatch.setattr(execution, "_problem_with", lambda device: "no kernel image" * (device == "cuda:1"))
+    cards = {"cuda:0": "", "cuda:1": "no kernel image", "cuda:2": ""}
+    monkeypatch.setattr(execution, "_problems", lambda choice: cards)
     monkeypatch.setattr(execution, "local_device", execution.local_device.__wrapped__)
 
 
@@ -117,7 +117,7 @@ def test_an_svm_runs_on_the_cpus_and_is_recorded_so(three_cards, tmp_path, empty
 
 def test_a_gpu_that_torch_cannot_use_is_mentioned(monkeypatch, capsys):
     monkeypatch.setattr(execution, "_has_nvidia_gpu", lambda: True)
-    monkeypatch.setattr(execution, "_problem_with", lambda device: "no kernel image")
+    monkeypatch.setattr(execution, "_problems", lambda choice: {"cuda:0": "no kernel image"})
     assert execution.local_device.__wrapped__("auto") == "cpu"
     assert "training will use the CPU: no kernel image" in capsys.readouterr().err
 

@@ -32,7 +32,7 @@ def table(tmp_path):
 
 
 def folds_of(dataset, method=TINY, **options):
-    return loso.folds(method, dataset, [0], Execution(), **options)
+    return loso.plan_folds(method, dataset, [0], Execution(), **options)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

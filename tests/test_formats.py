@@ -24,16 +24,17 @@ def swaying_stripes():
 @pytest.mark.parametrize("file", sorted(SAMPLES.glob("models*/*.mer")), ids=lambda file: file.stem)
 def test_a_model_gives_the_probabilities_that_it_gave_when_written(file):
     expected = json.loads(file.with_name("probabilities.json").read_bytes())[file.stem]
-    model, written = load_model(file), 2 if file.parent.name == "models-2" else 1
-    assert (model.card.format, model.card.method, model.card.synthetic) == (written, file.stem, True)
+    model, written = load_model(file), int(file.parent.name.partition("-")[2] or 1)
+    method = file.stem.partition("+")[0]
+    assert (model.card.format, model.card.method, model.card.synthetic) == (written, method, True)
     assert model.predict(swaying_stripes(), fps=100, cropped=True) == pytest.approx(expected, abs=2e-3)
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):
     weights, notes = store.read_weights(SAMPLES / "models/au-only.mer")
-    card = json.dumps(json.loads(notes["mer"]) | {"format": 3})
+    card = json.dumps(json.loads(notes["mer"]) | {"format": 4})
     (tmp_path / "new.mer").write_bytes(store.weights_as_bytes(weights, mer=card))
-    with pytest.raises(UserError, match="format 3, from a later mer-core"):
+    with pytest.raises(UserError, match="format 4, from a later mer-core"):
         load_model(tmp_path / "new.mer")
 
 

@@ -94,6 +94,7 @@ def test_equations_6_to_18(fusion, literal):
             z2 = (
                 linear(f"{fuser}.gate", np.hstack([z1.mean(0), z_e])) * norm(f"{fuser}.norm", z1) + z1
             )  # 14, 15
+        if fusion in ("audf", "audf-e"):
             blend = 1 if literal else w[f"{fuser}.blend"]
             z2 = blend * norm(f"{fuser}.renorm", z + z2) + (1 - blend) * z2  # 16
         z = mlp(f"{block}.mlp.fc1", f"{block}.mlp.fc2", norm(f"{block}.norm2", z2)) + z2  # 17

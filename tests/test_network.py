@@ -107,7 +107,14 @@ def test_the_fused_stage_equals_the_plain_layers(count, channels, height, width,
         torch.testing.assert_close(fused, plain, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("method", "shape"), [(DualBranch(), (8, 112, 112)), (Ststnet(), (3, 28, 28))])
+@pytest.mark.parametrize(
+    ("method", "shape"),
+    [
+        (DualBranch(), (8, 112, 112)),
+        (DualBranch(size=32, branches=1, width=2**0.5), (8, 32, 32)),
+        (Ststnet(), (3, 28, 28)),
+    ],
+)
 def test_whole_networks_have_the_outputs_and_gradients_of_their_plain_layers(method, shape):
     def step(x, network):
         torch.manual_seed(1)

@@ -25,7 +25,7 @@ def study_of(*data, **values):
 
 
 def folds_of(method, dataset):
-    return loso.folds(method, dataset, [0], Execution())
+    return loso.plan_folds(method, dataset, [0], Execution())
 
 
 def with_cells(root, **cells):

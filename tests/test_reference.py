@@ -17,11 +17,13 @@ import trees
 from mer_core import (
     AuOnly,
     DualBranch,
+    Headline,
     UserError,
     accumulation_images,
     evaluate,
     load_params,
     open_dataset,
+    score_table,
     scores,
     spot,
 )
@@ -155,18 +157,95 @@ def benchmark(name):
     return runpy.run_path(str(Path(__file__).parents[1] / f"benchmarks/{name}.py"))
 
 
-@pytest.mark.parametrize("signal", [0, 2])
-def test_intervals_cover_and_true_nulls_stand_with_an_svm_refitted_in_every_fold(organisers, signal):
+@pytest.mark.parametrize(("signals", "folds"), [([0, 0], 0), ([2, 2, 1.31], 0), ([2, 2, 1.31], 5)])
+def test_intervals_cover_true_nulls_stand_and_true_gaps_are_found(organisers, signals, folds):
     """The benchmark does the same for every dataset, and for the composite."""
     clips, calibration = (
         pd.DataFrame(organisers, columns=["dataset", "subject", "clip", "label"]),
         benchmark("calibration"),
     )
     found = calibration["summary"](
-        calibration["simulate"](clips.query("dataset == 'smic'"), [signal] * 2, 1000)
+        calibration["simulate"](clips.query("dataset == 'smic'"), signals, 1000, folds)
     )
     assert min(value for name, value in found.items() if name.startswith("covers")) >= 93.5
     assert found["false rejections"] <= 6.5
+    assert not any(signals) or found["power"] >= 40
+
+
+@pytest.mark.parametrize("name", ["casme2", "smic", "samm", "composite", "design", "confirm"])
+def test_perfect_beats_guessing_in_a_table_of_eight_rows(shared, organisers, name):
+    clips = pd.DataFrame(organisers, columns=["dataset", "subject", "clip", "label"])
+    if name in ("design", "confirm"):
+        sheet = pd.read_csv(shared / "data/pedfe/data/Supplemental_Material_T1.csv")
+        sheet = sheet[(sheet["Subject"] % 4 == 0) == (name == "confirm")]
+        clips = sheet[["Subject", "PEDFE_code", "Emotion"]].set_axis(["subject", "clip", "label"], axis=1)
+    elif name != "composite":
+        clips = clips[clips["dataset"] == name]
+    rng = np.random.default_rng(0)
+    guesses = [
+        clips.assign(variant=f"guess {at}", predicted=rng.choice(clips["label"].unique(), len(clips)))
+        for at in range(7)
+    ]
+    results = pd.concat([clips.assign(variant="perfect", predicted=clips["label"]), *guesses])
+    p = score_table(results, against="perfect")[0].numbers["p"].dropna()
+    assert len(p) == 7 and p.max() < 0.01
+    assert "lead over each of the others is detectable" in repr(Headline(results))
+
+
+def test_the_flow_folder_is_the_flow_file(shared):
+    folder, file = (open_dataset(shared / "data" / path) for path in ("causalnet", "flow/megc2019.npz"))
+    assert trees.summary(folder) == trees.summary(file) and folder.benchmark == "composite/megc"
+    assert scores(evaluate("flow-svm", folder)) == scores(evaluate("flow-svm", file))
+
+
+def few_of_pedfe(shared, folder, names):
+    """Return a copy with these clips alone, and sheets that list only them."""
+    for name in ("Supplemental_Material_T1.csv", "combined_results.csv"):
+        sheet = pd.read_csv(shared / "data/pedfe/data" / name, dtype=str)
+        sheet[sheet["PEDFE_code"].isin(names)].to_csv(folder / name, index=False)
+    for name in names:
+        (folder / f"{name}.avi").symlink_to(shared / f"data/pedfe/data/PEDFE_set_clips/{name}.avi")
+    return folder
+
+
+def test_the_face_is_kept_through_jerks_changes_of_light_and_close_ups(shared, tmp_path):
+    names = "15_fg_1 15_pg_2 21_pg_2 29_fs_1 3_pg_1 47_rg_1 5_rg_1 54_pg_1 55_pg_2".split()  # noqa: SIM905
+    dataset = open_dataset(few_of_pedfe(shared, tmp_path, names))
+    assert len(dataset) == 9
+    for clip in dataset:
+        assert clip.length >= 0.9 * clip.footage.numbers[-1]
+        assert (clip.frames(32)[:, 10:24, 10:22] > 8).mean(axis=(1, 2)).min() > 0.9  # inside the mask
+
+
+def test_the_study_judges_every_claim_on_a_few_real_clips(shared, mer, tmp_path):
+    names = [f"{person}_{code}_1" for person in (1, 3, 10) for code in ("ds", "fs", "ss", "ts")]
+    (tmp_path / "few").mkdir()
+    data = ("--data", few_of_pedfe(shared, tmp_path / "few", names))
+    small = ["epochs=1", "madfn.frame_epochs=1", "madfn.onset_epochs=1", "baselines.off_apexnet.epochs=1"]
+    options = [word for each in small for word in ("--set", each)]
+    pages = ("claims", "madfn-claims", "comparison")
+    mer(
+        "report", *pages, "--params", "study", "--folds", 2, *data, *options, "--out", out := tmp_path / "out"
+    )
+    index = (out / "index.html").read_text(encoding="utf-8")
+    assert index.index("PEDFE holds no micro-expressions") < index.index("The papers' claims")
+    assert index.index("ran at 32 × 32 pixels") < index.index("What was found") and "Miolla" in index
+    ledgers = pd.concat(pd.read_csv(file) for file in out.glob("tables/*-ledger.csv"))
+    assert ledgers.groupby("claim")["data"].nunique().tolist() == [2] * 18
+    assert ledgers["data"].str.endswith("2 folds").all() and ledgers["data"].str.contains("brief").sum() == 18
+    assert ledgers["verdict"].str.match("supported|contradicted|too few people").all()
+    whole = pd.read_csv(out / "tables/09-comparison-controls-2.csv", index_col="row")
+    sheet = pd.read_csv(tmp_path / "few/Supplemental_Material_T1.csv", index_col="PEDFE_code")
+    means = pd.read_csv(tmp_path / "few/combined_results.csv", index_col="PEDFE_code")
+    answers = means[[f"mean_{each.lower()}" for each in sheet["Emotion"].unique()]].idxmax(axis=1)
+    right = answers[sheet.index] == "mean_" + sheet["Emotion"].str.lower()
+    assert whole.filter(like="Py-Feat", axis=0)["accuracy"].item() == pytest.approx(
+        100 * right.mean(), abs=1e-3
+    )
+    assert whole.loc["human raters (reported)", "accuracy"] == pytest.approx(
+        sheet["Hit rate Emotion (%)"].mean()
+    )
+    assert "Py-Feat" not in (out / "tables/09-comparison-controls.csv").read_text(encoding="utf-8")
 
 
 def test_the_other_real_sheets(shared):

@@ -140,6 +140,8 @@ def test_the_index_opens_on_headlines_and_maps_both_papers(smoke):
         < index.index("UF1 with its 95% interval, on synthetic data")
         < index.index("Tables and figures")
     )
+    assert index.index("The papers' claims") < index.index("What was found")
+    assert set(re.findall(r'class="verdict \w+">(.*?)<', index)) == {"no verdict on synthetic data"}
     mapped = re.findall(r"<tr><th>(\w+ \d)</th><td><a ", index)
     tables, figures = ([f"{kind} {number}" for number in range(10)] for kind in ("Table", "Figure"))
     assert mapped == [*tables[1:7], *figures[3:5], *figures[6:], *tables[1:], *figures[6:9]]

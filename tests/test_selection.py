@@ -20,7 +20,7 @@ SMOKE = load_params("smoke")
 
 
 def folds_of(method, dataset, **options):
-    return loso.folds(method, dataset, [0], Execution(), **options)
+    return loso.plan_folds(method, dataset, [0], Execution(), **options)
 
 
 def test_inner_folds_choose_the_candidate_that_works(tmp_path):

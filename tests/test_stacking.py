@@ -88,7 +88,7 @@ def test_a_stack_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return fit_stack(method, pool, trainings, device)
 
-    folds = loso.folds(Ststnet(epochs=1), open_dataset(trees.table(tmp_path)), [0, 1], Execution())
+    folds = loso.plan_folds(Ststnet(epochs=1), open_dataset(trees.table(tmp_path)), [0, 1], Execution())
     task = tasks.Task.of(folds)
     whole = tasks.work(task, "cpu", bool)
     monkeypatch.setattr(Ststnet, "fit_stack", with_room_for_two)

@@ -1,11 +1,14 @@
 import itertools
+import re
 import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 import trees
-from scipy import special, stats
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
 from sklearn.metrics import f1_score
 
 from mer_core import Headline, UserError, plot_confusion, scores, statistics
@@ -27,12 +30,18 @@ def uf1(rows):
     return f1_score(rows["label"], rows["predicted"], average="macro")
 
 
-def test_the_interval_is_a_plain_jackknife_on_the_logit_scale():
-    rows = pd.concat([results_of("x", 0.9).query("subject < 4"), results_of("x", 0.1).query("subject >= 4")])
-    left_out = special.logit([uf1(rows[rows["subject"] != subject]) for subject in range(8)])
-    error = statistics.SHARED_TRAINING * np.sqrt(7 / 8 * ((left_out - left_out.mean()) ** 2).sum())
-    expected = special.expit(stats.t.interval(0.95, 7, special.logit(uf1(rows)), error))
-    np.testing.assert_allclose(statistics.intervals(tally(rows))[2], expected)
+def corrected_jackknife(left_out):
+    count = len(left_out)
+    plain = (count - 1) / count * ((np.array(left_out) - np.mean(left_out)) ** 2).sum()
+    return np.sqrt(plain * (1 + count / (count - 1)))
+
+
+def test_the_interval_is_a_plain_jackknife_with_nadeau_and_bengios_term():
+    rows = pd.concat([results_of("x", 0.8).query("subject < 4"), results_of("x", 0.3).query("subject >= 4")])
+    error = corrected_jackknife([uf1(rows[rows["subject"] != subject]) for subject in range(8)])
+    np.testing.assert_allclose(
+        statistics.intervals(tally(rows))[2], np.clip(stats.t.interval(0.95, 7, uf1(rows), error), 0, 1)
+    )
 
 
 def test_a_perfect_score_still_has_an_interval():
@@ -44,28 +53,42 @@ def test_subjects_who_score_almost_alike_do_not_shrink_the_interval_below_the_bi
     counts = np.tile([[3.0, 1], [0, 3]], (6, 1, 1, 1))
     counts[0] = counts[0, :, ::-1, ::-1]
     wilson = stats.binomtest(36, 42).proportion_ci(method="wilson")
-    np.testing.assert_allclose(statistics.intervals(counts), [wilson] * 3, atol=0.02)
+    low, high = statistics.intervals(counts).T
+    assert low == pytest.approx([wilson.low] * 3, abs=0.03) and (high >= wilson.high).all()
 
 
-def test_the_paired_test_counts_every_swap():
+def test_the_gap_is_tested_by_the_same_jackknife():
     a, b = results_of("a", 0.8, subjects=6), results_of("b", 0.3, subjects=6)
-    gaps = []
-    for swaps in itertools.product([False, True], repeat=6):
-        swap = np.repeat(swaps, 6)
-        first, second = (
-            one.assign(predicted=np.where(swap, other["predicted"], one["predicted"]))
-            for one, other in [(a, b), (b, a)]
-        )
-        gaps.append(uf1(first) - uf1(second))
-    found = statistics.paired_test(tally(a), tally(b))
-    assert (found.uf1, found.p) == pytest.approx(
-        (gaps[0], np.mean(statistics.SHARED_TRAINING * np.abs(gaps) >= abs(gaps[0]) - 1e-9))
+    error = corrected_jackknife(
+        [uf1(a[a["subject"] != each]) - uf1(b[b["subject"] != each]) for each in range(6)]
     )
-    assert statistics.paired_test(tally(a), tally(a)).p == 1
+    found, gap = statistics.gap(tally(a), tally(b)), uf1(a) - uf1(b)
+    assert (found.value, found.p()) == pytest.approx((gap, 2 * stats.t.sf(gap / error, 5)))
+    assert found.margin(tests=4) == pytest.approx(stats.t.ppf(1 - 0.05 / 8, 5) * error)
+    assert statistics.gap(tally(a), tally(a)).p() == 1
 
 
-def test_holm():
-    assert statistics.holm([0.04, 0.01, 0.03, 0.6]).tolist() == pytest.approx([0.09, 0.04, 0.09, 0.6])
+@given(st.lists(st.floats(0, 1), min_size=2, max_size=6), st.integers(2, 25))
+def test_p_the_intervals_the_dagger_and_the_headline_never_disagree(skills, subjects):
+    results = pd.concat(results_of(f"m{at}", skill, subjects) for at, skill in enumerate(skills))
+    (table,) = score_table(results, against="m0")
+    runs = table.numbers.iloc[: len(skills)]
+    assert ((runs["p"] < 0.05) == (runs["uf1_gap"].abs() > runs["uf1_gap_margin"])).all()
+    daggers = table.frame["UF1"].iloc[: len(skills)].str.contains("†")
+    assert (daggers == (runs["uf1_low"] <= table.numbers.loc["chance", "uf1"])).all()
+    sentence, best = repr(Headline(results)), runs["uf1"].idxmax()
+    if best != "m0" and "does best" in sentence:
+        beaten = re.search(
+            r"is detectable over (.*), but|over (m0|each of the others) is detectable", sentence
+        )
+        says_so = bool(beaten) and (beaten[1] is None or "m0" in beaten[1])
+        assert says_so == (runs.loc[best, "p"] < 0.05)
+
+
+def test_the_headline_compares_its_winner_with_each_other_method():
+    skills = {"best": 0.9, "close": 0.85, "poor": 0.2}
+    results = pd.concat(results_of(*each, 14) for each in skills.items())
+    assert re.search(r"detectable over poor, but not over (close|best)\.", repr(Headline(results)))
 
 
 def test_the_majority_class_is_that_of_the_other_subjects():
@@ -87,9 +110,10 @@ def test_the_table_states_what_the_results_show():
 
     frame, note = table(14)
     assert "“poor” is worse; no other row differs detectably" in note and "2 comparisons" in note
-    assert frame.loc["chance"].tolist()[:3] == ["33.3", "33.3", "31.9"]  # F1 of 2/5, 1/3 and 2/9
-    assert frame.loc["majority class", "Accuracy"].startswith("50.0 (") and "±" in frame.loc["full", "UF1"]
-    assert "so few subjects cannot show" in table(6)[1]
+    assert frame.loc["chance"].tolist()[:3] == ["38.9", "33.3", "33.3"]  # 1/4 + 1/9 + 1/36
+    assert frame.loc["majority class", "Accuracy"].startswith("50.0 (")
+    assert [name for name in frame if frame[name].str.contains("±").any()] == ["UF1 gap"]
+    assert float(frame.loc["poor", "UF1 s.d. over seeds"]) > 0
     assert "on these test folds" in table(14, sweep=True)[1]
 
 
@@ -120,6 +144,8 @@ def test_no_table_or_plot_pools_two_variants():
         ({"benchmark": "casme2/five-class"}, "not those of the publication"),
         ({"as_published": False}, "published settings"),
         ({"held_out": "dataset"}, "held out datasets"),
+        ({"held_out": "group", "folds": 5, "fold": np.arange(48) // 12}, "groups of subjects"),
+        ({"brief": 0.2}, "cut brief"),
     ],
 )
 def test_a_reported_figure_stands_beside_a_measured_one_only_for_the_same_run(facts, reason):
@@ -142,7 +168,7 @@ def test_a_score_at_chance_and_a_tie_are_said_to_be_so():
 def test_unequal_numbers_of_seeds_need_little_memory():
     first, second = (tally(results_of("x", 0.5, 20, seeds)) for seeds in (100, 99))
     tracemalloc.start()
-    statistics.paired_test(first, second)
+    statistics.gap(first, second)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20e6
@@ -150,13 +176,14 @@ def test_unequal_numbers_of_seeds_need_little_memory():
 
 def test_the_audits_leak_takes_each_folds_own_best_epoch():
     (best_epochs,) = trees.notebook_functions("20-audit", "best_epochs")
-    rows = pd.DataFrame({"subject": list("1122"), "epoch": [1, 2, 1, 2], "predicted": list("abba")})
+    rows = pd.DataFrame({"fold": list("1122"), "epoch": [1, 2, 1, 2], "predicted": list("abba")})
     assert best_epochs(rows.assign(dataset="d", label="a"))["epoch"].tolist() == [1, 2]
 
 
 def test_the_best_of_several_guesses_has_its_closed_form():
     (best_guesses,) = trees.notebook_functions("20-audit", "best_guesses")
     one_clip_each = pd.DataFrame({"dataset": "d", "subject": range(120), "label": list("abc") * 40})
+    one_clip_each["fold"] = one_clip_each["subject"]
     assert best_guesses(one_clip_each, 4)["accuracy"] == pytest.approx(1 - (2 / 3) ** 4, abs=0.02)
 
 

@@ -22,7 +22,7 @@ class Counts(Settings):
     classes: dict[str, int] = Field(default_factory=dict)
 
     def __str__(self) -> str:
-        text = f"{self.clips} clip{'s' * (self.clips != 1)}"
+        text = f"{self.clips:,} clip{'s' * (self.clips != 1)}"
         if self.subjects is not None:
             text += f" of {self.subjects} subject{'s' * (self.subjects != 1)}"
         if self.classes:
@@ -39,6 +39,7 @@ class Protocol(Settings):
     """Which clips count, and as which class."""
 
     labels: dict[str, str] | None = None  # label to class; other labels are left out. None keeps all.
+    subjects: tuple[str, ...] = ()  # the only ones that count; by default all
     exclude: tuple[str, ...] = ()
 
     @field_validator("labels", mode="before")
@@ -69,6 +70,7 @@ class Description(Settings):
     several_per_recording: bool = False
 
     has_sheet: bool = True
+    further_sheets: tuple[str, ...] = ()  # beside the coding sheet, with further columns for its clips
     columns: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     labels: tuple[str, ...] = ()
     ignored_units: str | None = None
@@ -81,6 +83,9 @@ class Description(Settings):
     barred: tuple[str, ...] = ()  # subjects who may never be shown
     barred_in_licence: bool = False  # only the licence holder knows who is barred
     credit: str = ""  # the mark that a shown face must carry
+    citation: str = ""  # for every page that uses the data
+    public: bool = False  # it needs no licence
+    micro_expressions: bool = True  # else pages say so, and the sheet needs no onset or offset
 
     @field_validator("columns", mode="before")
     @classmethod

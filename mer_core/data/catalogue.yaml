@@ -141,6 +141,35 @@ dfme:
   names: { clip: 'sub\d{4}_\d+' }
   barred_in_licence: true
 
+pedfe:
+  title: PEDFE
+  paths: ["{clip}"]
+  names: { clip: '\d+_[dfprst][gs]_\d+' }
+  columns: { clip: [PEDFE_code] }
+  further_sheets: [combined_results.csv] # Py-Feat's scores, in the public copy
+  labels: [anger, disgust, fear, happiness, sadness, surprise]
+  default_protocol: design
+  protocols:
+    design: # the people whose number does not divide by four
+      subjects: [
+        1, 2, 3, 5, 6, 7, 9, 10, 11, 13, 14, 15, 17, 18, 19, 21, 22, 23, 25, 26, 27, 29, 30, 31, 33, 34, 35,
+        37, 38, 39, 41, 42, 43, 45, 46, 47, 49, 50, 51, 53, 54, 55, 57,
+      ]
+      exclude: &unusable [5_dg_1, 30_dg_1, 36_ss_3] # two have no file, and the third is a copy of 36_ss_2
+    confirm:
+      subjects: [4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 56]
+      exclude: *unusable
+    all:
+      exclude: *unusable
+  published:
+    design: { clips: 1111, subjects: 43 }
+    confirm: { clips: 344, subjects: 13 }
+    all: { clips: 1455, subjects: 56 }
+  credit: PEDFE
+  citation: PEDFE is by Miolla, Cardaioli and Scarpazza (2023, doi 10.3758/s13428-022-01914-4).
+  public: true
+  micro_expressions: false
+
 # Long recordings, for `mer spot`.
 casme-sq:
   title: CAS(ME)²

@@ -11,13 +11,17 @@ import cv2
 import numpy as np
 from cachetools import LRUCache, cached
 
+from mer_core.data.cells import Cells
 from mer_core.data.footage import Footage
 from mer_core.errors import UserError
-from mer_core.face.apex import APEX_SIZE, estimate_apex
+from mer_core.face.alignment import align
+from mer_core.face.apex import APEX_SIZE, estimate_apex, movement_start
 from mer_core.face.crop import crop_size, cut_out
 from mer_core.face.flow import Head
 
 Box = tuple[float, float, float, float]  # x, y, width, height in pixels
+ALIGNED_SIZE = 112  # pixels a side; smaller frames show too little to align on
+_LEAD_SECONDS = 1 / 15  # by which a brief clip starts ahead of the movement: two frames of ordinary video
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,8 @@ class Clip:
         The annotated apex, as a frame number of its files.
     units : tuple of int or None
         The annotated action units (AUs).
+    columns : dict
+        Its cells in the sheet's other columns, by title: numbers, text, or None for an empty one.
     """
 
     dataset: str
@@ -45,6 +51,7 @@ class Clip:
     fps: float = 0
     apex: int | None = None
     units: tuple[int, ...] | None = None
+    columns: Cells = field(default_factory=Cells, repr=False)
     footage: Footage | None = field(default=None, repr=False)
     precomputed: np.ndarray | None = field(default=None, repr=False)  # in place of footage
     cropped: bool = field(default=True, repr=False)  # whether the footage shows the face alone
@@ -54,6 +61,7 @@ class Clip:
     prints: frozenset[str] = field(default=frozenset(), repr=False)  # of each frame's pixels
     windows: np.ndarray | None = field(default=None, repr=False)  # where to crop; see face.crop
     generated: bool = field(default=False, repr=False)  # drawn by the demo
+    brief: float = field(default=0, repr=False)  # the seconds to which it was cut, if it was
     # Set by `warped`: (T, 2, 3), a map of each crop onto itself.
     warps: np.ndarray | None = field(default=None, repr=False)
 
@@ -67,8 +75,8 @@ class Clip:
         return f"{self.dataset}/{self.subject}"
 
     def unlabelled(self, with_units: bool) -> "Clip":
-        """Return the clip as a method may see it. SMIC's clip names hold the label, so the name goes too."""
-        return replace(self, label="", name="", units=self.units if with_units else None)
+        """Return the clip as a method may see it. Its name and its other columns may tell the label too."""
+        return replace(self, label="", name="", columns=Cells(), units=self.units if with_units else None)
 
     def require_footage(self) -> Footage:
         if self.footage is None:
@@ -88,6 +96,20 @@ class Clip:
             windows=None if self.windows is None else self.windows[positions],
             warps=None if self.warps is None else self.warps[positions],
         )
+
+    def movement_start(self) -> int:
+        """Return the position at which the face is clearly on the move, as the pixels alone show it."""
+        return movement_start(aligned_frames(self, ALIGNED_SIZE))
+
+    def cut_at(self, start: int, seconds: float) -> "Clip":
+        """Return `seconds` of the clip, from just before the position `start`."""
+        count = round(seconds * self.fps)
+        lead = round(min(_LEAD_SECONDS, seconds / 3) * self.fps)
+        first = max(0, min(start - lead, self.length - count))
+        cut = self.only(list(range(self.length))[first : first + count])
+        numbers = cut.require_footage().numbers
+        has_apex = self.apex is not None and numbers[0] < self.apex <= numbers[-1]
+        return replace(cut, brief=seconds, apex=self.apex if has_apex else None)
 
     def crops(self, colour: bool = False) -> Iterator[np.ndarray]:
         """Return the face in each frame at its own resolution: grey, or RGB."""
@@ -126,6 +148,11 @@ class Clip:
         """Return the clip with its apex at this position, kept between the second frame and the last."""
         numbers = self.require_footage().numbers
         return replace(self, apex=numbers[int(np.clip(position, 1, len(numbers) - 1))])
+
+    def with_wrong_apex(self, share: float) -> "Clip":
+        """Return the clip with its apex moved by this share of its length. Its content decides which way."""
+        direction = np.random.default_rng(int(self.digest[:8], 16)).choice([-1, 1])
+        return self.with_apex(self.apex_position() + direction * round(share * self.length))
 
     def warped(self, warps: np.ndarray) -> "Clip":
         """Return the clip with each crop moved by its own affine map.
@@ -172,6 +199,11 @@ def remembered(most_bytes: float) -> Callable[[Callable[..., np.ndarray]], Calla
         return wraps(compute)(lambda clip, *options: (recall if clip.digest else compute)(clip, *options))
 
     return remembering
+
+
+@remembered(most_bytes=4e8)  # enough for CASME II, SMIC and SAMM together
+def aligned_frames(clip: Clip, size: int) -> np.ndarray:
+    return align(clip.frames(size))
 
 
 @remembered(most_bytes=1e6)

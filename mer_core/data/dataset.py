@@ -1,15 +1,19 @@
 """A set of clips, with where they came from and what was noticed while reading them."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 
-from mer_core.data.catalogue import CATALOGUE, Counts, Description
+from mer_core.data.catalogue import CATALOGUE, Counts, Description, dataset_name
 from mer_core.data.clips import Clip
 from mer_core.data.findings import Finding
 from mer_core.data.leaks import leaks, shares_people
+from mer_core.data.names import plain
 from mer_core.errors import UserError
+from mer_core.grouping import brief_mark
 
 COMPOSITE = ("smic", "casme2", "samm")  # the datasets of the MEGC2019 challenge
 
@@ -23,6 +27,7 @@ class Source:
     description: Description | None = field(default=None, repr=False)  # none for a table or an .npz
     excluded: int = 0  # clips that the user left out
     altered: bool = False  # read at another frame rate than its own
+    datasets: frozenset[str] = frozenset()  # to which its clips belong; a table or a file may name several
 
     def __str__(self) -> str:
         sheet = [f"from {self.sheet}"] if self.sheet else []
@@ -40,6 +45,10 @@ class Source:
             if name == self.protocol and year and self.sheet.endswith(f"({year} version)"):
                 return revised
         return counts.get(self.protocol)
+
+
+def _starts_of(clips: Sequence[Clip]) -> list[int]:
+    return [clip.movement_start() for clip in clips]
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,6 +75,8 @@ class Dataset:
     changes: tuple[str, ...] = ()  # the names of what `select` and `relabel` have done
     people_left_out: tuple[str, ...] = ()  # by the protocol or by the user
     pretrains_across_sources: bool = False  # a fold pre-trains only on the sources without its test subject
+    # `open_dataset` gives one that works on all cores, and stores its answers.
+    find_starts: Callable[[Sequence[Clip]], list[int]] = _starts_of
 
     def __len__(self) -> int:
         return len(self.clips)
@@ -93,6 +104,29 @@ class Dataset:
     def transform(self, function: Callable[[Clip], Clip], name: str) -> "Dataset":
         """Return a dataset of `function(clip)` for each clip. `name` goes in its title."""
         return self._changed(list(map(function, self)), name)
+
+    def brief(self, seconds: float) -> "Dataset":
+        """Return a dataset in which each clip is cut to the first `seconds` of its movement.
+
+        The start is found from the pixels alone. A clip that is no longer than this stays whole.
+        """
+        if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < seconds < math.inf:
+            raise UserError(f"brief needs a positive number of seconds, not {seconds!r}")
+        if not self.has_frames:
+            raise UserError(f"brief cuts frames, and {self.title} holds precomputed inputs")
+        if self.brief_seconds:
+            raise UserError(f"{self.title} is cut already: cut the whole clips")
+        slowest = min(self, key=lambda clip: clip.fps)
+        if round(seconds * slowest.fps) < 2:
+            raise UserError(f"brief: {seconds:g} s are fewer than two frames at {slowest.fps:g} fps")
+        starts = self.find_starts(self.require_sound().clips)
+        clips = [clip.cut_at(start, float(seconds)) for clip, start in zip(self, starts, strict=True)]
+        return replace(self, clips=tuple(clips))
+
+    @property
+    def brief_seconds(self) -> float:
+        """The length to which `brief` has cut its clips, or 0."""
+        return max((clip.brief for clip in self), default=0)
 
     def _changed(self, clips: Sequence[Clip], change: str) -> "Dataset":
         if not clips:
@@ -138,21 +172,32 @@ class Dataset:
             return True
         if self.synthetic or self.changes:
             return False
-        sizes = Counter(clip.dataset for clip in self)
-        return any(each.published and each.published.clips != sizes[each.name] for each in self.sources)
+        return any(each.published and each.published.clips != len(self.part(each)) for each in self.sources)
+
+    def is_called(self, name: str) -> bool:
+        """Return whether this names one of its sources, or the dataset of some of its clips."""
+        own = {each for source in self.sources for each in (source.name, *source.datasets)}
+        return dataset_name(name) in own or plain(name) in map(plain, own)
+
+    def part(self, source: Source) -> "Dataset":
+        """Return the clips that one of its sources gave."""
+        return Dataset(tuple(clip for clip in self if clip.dataset in source.datasets), (source,))
 
     @property
     def title(self) -> str:
         title = " + ".join(source.title for source in self.sources)
         if self.synthetic:
             title = f"Synthetic demo in {title} layout"
-        title = ", ".join([title, *self.changes])
+        cuts = sorted({clip.brief for clip in self}, reverse=True)
+        brief = [" or ".join(map(brief_mark, cuts))] if any(cuts) else []
+        title = ", ".join([title, *brief, *self.changes])
         return f"{title} (incomplete protocol)" if self.incomplete else title
 
     @cached_property
     def benchmark(self) -> str:
         """The published benchmark that has exactly these clips, such as "casme2/megc". Else empty."""
-        if self.synthetic or self.changes or self.incomplete or any(each.altered for each in self.sources):
+        altered = self.changes or self.brief_seconds or any(each.altered for each in self.sources)
+        if self.synthetic or self.incomplete or altered:
             return ""
         return benchmark_of([(clip.dataset, clip.subject, clip.label) for clip in self])
 
@@ -215,4 +260,5 @@ def combine(datasets: Iterable[Dataset]) -> Dataset:
         tuple(clip for clip in datasets[0].pretraining if all(clip in pool for pool in pools)),
         tuple(dict.fromkeys(change for dataset in datasets for change in dataset.changes)),
         tuple(person for dataset in datasets for person in dataset.people_left_out),
+        find_starts=datasets[0].find_starts,
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mer_core.data.catalogue import CATALOGUE, Description, dataset_name
+from mer_core.data.cells import Cells
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Source
 from mer_core.data.entries import Entry, Listing, is_renumbered
@@ -14,7 +15,7 @@ from mer_core.data.findings import Finding
 from mer_core.data.layouts import Copy, Folder, Tree, choose_copy, samples
 from mer_core.data.names import bare, class_name, loose, names_clip, plain
 from mer_core.data.people import merged_spellings, subject_name
-from mer_core.data.sheets import ANNOTATIONS, Row, is_sheet, read_sheets
+from mer_core.data.sheets import ANNOTATIONS, Columns, Row, is_sheet, read_sheets
 from mer_core.errors import UserError
 
 _COLUMNS = {
@@ -28,10 +29,11 @@ _COLUMNS = {
 class CodingSheet:
     path: Path
     rows: dict[int, Row] = field(repr=False)  # by line
+    other_columns: dict[int, Cells] = field(repr=False)
 
-    def content(self) -> list[tuple[str, ...]]:
+    def content(self) -> set[tuple[str, ...]]:
         """Return something that is equal for a sheet and its re-saved copy."""
-        return sorted(tuple(loose(row.get(column, "")) for column in _COLUMNS) for row in self.rows.values())
+        return {tuple(loose(row.get(column, "")) for column in _COLUMNS) for row in self.rows.values()}
 
     def clips(self) -> set[str]:
         return {loose(row.get("clip", "")) for row in self.rows.values()}
@@ -41,16 +43,20 @@ def _names_a_clip(description: Description, row: Row) -> bool:
     return bool(re.fullmatch(description.names.get("clip", ".+"), row.get("clip", ""), re.IGNORECASE))
 
 
-def read_coding_sheet(path: Path, description: Description) -> CodingSheet:
-    """Read a dataset's rows from a sheet. It is recognised by its columns and clips, whatever its name."""
-    columns = {
+def _titles(description: Description) -> Columns:
+    return {
         meaning: (*map(bare, description.columns.get(meaning, ())), *titles)
         for meaning, titles in _COLUMNS.items()
     }
+
+
+def read_coding_sheet(path: Path, description: Description) -> CodingSheet:
+    """Read a dataset's rows from a sheet. It is recognised by its columns and clips, whatever its name."""
     required = ["subject", "clip", "label"]
-    if description in CATALOGUE.values():
+    if description in CATALOGUE.values() and description.micro_expressions:
         required += ["onset", "offset"]
-    rows = read_sheets(path, columns, required)[0].rows
+    sheet = read_sheets(path, _titles(description), required)[0]
+    rows = sheet.rows
     if not any(_names_a_clip(description, row) for row in rows.values()):
         raise UserError(f"{path.name} names no clip of {description.title}")
     # One sheet may list several datasets. A row that belongs to none of them stays, and is reported.
@@ -60,7 +66,17 @@ def read_coding_sheet(path: Path, description: Description) -> CodingSheet:
         for line, row in rows.items()
         if _names_a_clip(description, row) or not any(_names_a_clip(other, row) for other in others)
     }
-    return CodingSheet(path, own)
+    return CodingSheet(path, own, sheet.other_columns())
+
+
+def _further_columns(description: Description, folders: Iterable[Path]) -> dict[str, Cells]:
+    """Return what the description's further sheets say of each clip, by its name."""
+    names, found = list(map(plain, description.further_sheets)), defaultdict[str, Cells](Cells)
+    for file in sorted(file for folder in folders for file in folder.iterdir() if plain(file.name) in names):
+        sheet = read_sheets(file, {"clip": _titles(description)["clip"]}, ["clip"])[0]
+        for line, cells in sheet.other_columns().items():
+            found[loose(sheet.rows[line]["clip"])].update(cells)
+    return found
 
 
 def _readable(paths: Iterable[Path], description: Description, refusals: list[str]) -> list[CodingSheet]:
@@ -73,7 +89,7 @@ def _readable(paths: Iterable[Path], description: Description, refusals: list[st
     return sheets
 
 
-def _places_for_sheets(root: Path, inside: Sequence[Path], given: Sequence[Path]) -> Iterator[Sequence[Path]]:
+def places_for_sheets(root: Path, inside: Sequence[Path], given: Sequence[Path]) -> Iterator[Sequence[Path]]:
     """The user's choice, then the sheets under the given folder, then those in the nearest folders above."""
     yield given
     yield inside
@@ -86,7 +102,7 @@ def _find_sheets(
 ) -> list[CodingSheet]:
     """Return one sheet, or one for each part of a dataset that comes in parts."""
     refusals: list[str] = []
-    for paths in _places_for_sheets(folders[0].root, inside, given):
+    for paths in places_for_sheets(folders[0].root, inside, given):
         if sheets := _readable(paths, description, refusals):
             break
     else:
@@ -94,11 +110,13 @@ def _find_sheets(
         remedy = "no sheet that was given lists it" if given else "give it with --sheet FILE"
         raise UserError("\n  ".join([f"{problem}: {remedy}", *refusals[:5]]))
     distinct: list[CodingSheet] = []
-    for sheet in sheets:
+    for sheet in sorted(sheets, key=lambda sheet: -len(sheet.rows)):
         twin = next((other for other in distinct if other.clips() & sheet.clips()), None)
         if not twin:
             distinct.append(sheet)
-        elif twin.content() != sheet.content():
+        elif description.public and sheet.content() < twin.content():
+            continue  # PEDFE's public copy has an excerpt beside its sheet
+        elif sheet.content() != twin.content():
             raise UserError(
                 f"{twin.path} and {sheet.path} are different {description.title} sheets: "
                 "choose one with --sheet FILE"
@@ -132,7 +150,7 @@ def _evidence(name: str, folders: Sequence[Folder], inside: Sequence[Path], give
     by_frames = any(re.fullmatch(description.frames or "", stem, re.IGNORECASE) for stem in stems)
     # A folder that is called just "casme" may be either.
     by_folder = any(dataset_name(part) == name and bare(part) != "casme" for part in root.parts[-3:])
-    found = (_readable(paths, description, []) for paths in _places_for_sheets(root, inside, given))
+    found = (_readable(paths, description, []) for paths in places_for_sheets(root, inside, given))
     sheets = next(filter(None, found), [])
     labels = {class_name(row.get("label", "")) for sheet in sheets for row in sheet.rows.values()} - {""}
     lookalikes = [
@@ -233,13 +251,15 @@ def _join(
     by_name = defaultdict(list)
     for folder in copy.folders:
         by_name[folder.subject, loose(folder.name), loose(folder.onset)].append(folder)
-    rows = [(sheet.path.name, line, row) for sheet in sheets for line, row in sheet.rows.items()]
+    further = _further_columns(description, {sheet.path.parent for sheet in sheets})
+    empty_cells = dict.fromkeys(title for cells in further.values() for title in cells)
+    rows = [(sheet, line, row) for sheet in sheets for line, row in sheet.rows.items()]
     findings = merged_spellings(dataset, [row["subject"] for *_, row in rows if "subject" in row])
     entries, listed = [], set()
-    for sheet_name, line, row in rows:
+    for sheet, line, row in rows:
         if empty := [column for column in ("subject", "clip", "label") if column not in row]:
             if len(empty) < 3:
-                findings.append(Finding.bad_line(sheet_name, line, empty))
+                findings.append(Finding.bad_line(sheet.path.name, line, empty))
             continue
         subject, name, onset = subject_name(description, row["subject"]), row["clip"], row.get("onset", "")
         # A path need not tell all three.
@@ -251,7 +271,8 @@ def _join(
             name = f"{name.lower()}_{onset}"
         if description.ignored_units and "units" in row:
             row = row | {"units": re.sub(description.ignored_units, "", row["units"], flags=re.IGNORECASE)}
-        clip = Clip(dataset, subject, name, class_name(row["label"]), description.fps or 0)
+        cells = Cells(empty_cells | further.get(loose(row["clip"]), {}) | sheet.other_columns[line])
+        clip = Clip(dataset, subject, name, class_name(row["label"]), description.fps or 0, columns=cells)
         if len(near) > 1:
             problem = f"both {near[0].path} and {near[1].path} match its row"
             findings.append(Finding.fault(clip.id, problem, "Remove one"))

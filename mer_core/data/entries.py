@@ -5,15 +5,14 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from mer_core.data.cells import is_blank, parse_number
 from mer_core.data.clips import Box, Clip
 from mer_core.data.dataset import Source
 from mer_core.data.findings import Finding
 from mer_core.data.footage import Footage, open_footage
-from mer_core.data.names import plain
 from mer_core.data.sheets import Row
 from mer_core.errors import UserError
 
-_BLANK = {"", "/", "\\", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "none", "null"}
 _YES, _NO = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
 
 
@@ -25,6 +24,7 @@ class Entry:
     frames: Path | Footage | None = None
     cells: Row = field(default_factory=dict)  # onset, apex, offset, units, fps, cropped, box
     holds: str = "either"  # "clip", "renumbered clip", or a "recording" that the sheet must cut
+    fault: str = "the sheet lists it, but it has no folder or video"  # if it has no frames
 
     def within(self, holds: str, cropped: bool) -> "Entry":
         """Return the entry with what is known of its whole copy of the dataset."""
@@ -39,26 +39,9 @@ class Listing:
     sheets: list[Path] = field(default_factory=list)  # the coding sheets that were used
 
 
-def is_blank(cell: str) -> bool:
-    return cell.lower() in _BLANK
-
-
-def is_missing(cell: str) -> bool:
-    """Return whether a name or a label is missing. A class may well be called "none"."""
-    return is_blank(cell.strip()) and plain(cell) != "none"
-
-
 def parse_units(cell: str) -> tuple[int, ...]:
     """The numbers in a FACS code. Letters give only side and intensity: '4+L10' is (4, 10)."""
     return tuple(sorted({int(number) for number in re.findall(r"\d+", cell)}))
-
-
-def parse_number(cell: str) -> float:
-    """With a decimal point or comma; NaN for anything else."""
-    try:
-        return float(plain(cell).replace(",", "."))
-    except ValueError:
-        return math.nan
 
 
 def _frame_number(cell: str) -> int | None:
@@ -104,7 +87,7 @@ def resolve(entry: Entry) -> tuple[Clip, list[Finding]]:
     """Find an entry's frames and hold them against its cells. Raises UserError if it is unusable."""
     clip, cells = entry.clip, entry.cells
     if entry.frames is None:
-        raise UserError("the sheet lists it, but it has no folder")
+        raise UserError(entry.fault)
     whole = open_footage(entry.frames) if isinstance(entry.frames, Path) else entry.frames
     footage, shift, findings = _cut(entry, whole)
     footage.check_limits()

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import cv2
@@ -36,7 +37,7 @@ def inspect_clip(clip: Clip) -> dict[str, Any]:
     lit = lit_positions(np.array(means), np.array(peaks))
     if len(lit) < 2:
         raise UserError("it has fewer than two frames that are not black")
-    windows = None
+    windows, kept = None, lit
     if clip.box:
         x, y, width, height = require_inside(clip.box, *min(shapes))
         windows = np.tile([complex(x, y), width, 1j * height], (len(lit), 1))
@@ -45,9 +46,14 @@ def inspect_clip(clip: Clip) -> dict[str, Any]:
             windows = face_windows(footage.only(lit).read())
         except UserError as error:
             raise NoCrop(f"{error}. If the frames are already cropped give --cropped") from None
+        followed = np.isfinite(windows[:, 0])
+        windows, kept = windows[followed], list(compress(lit, followed))
+        if len(kept) < 2:
+            raise NoCrop("the face is in only one of its frames")
     return {
-        "decoded": len(means),
-        "lit": lit,
+        "black": len(means) - len(lit),
+        "faceless": len(lit) - len(kept),
+        "kept": kept,
         "prints": sorted({prints[at] for at in lit}),
         "windows": None if windows is None else windows.view(float).round(3).tolist(),
     }
@@ -61,8 +67,8 @@ def require_inside(box: Box, rows: int, columns: int) -> Box:
 
 
 def as_inspected(clip: Clip, record: dict[str, Any]) -> Clip:
-    """Return the clip without its black frames, and with its crop."""
-    footage = clip.require_footage().only(record["lit"])
+    """Return the clip with its crop, and without the frames that are black or lack the face."""
+    footage = clip.require_footage().only(record["kept"])
     return replace(
         clip,
         footage=footage,

@@ -19,6 +19,7 @@ from mer_core.errors import UserError
 
 _MAX_DEPTH = 10
 _MAX_FOLDERS = 50_000
+FLOW_FOLDER = "stsnet_whole_norm_u_v_os"  # in which CausalNet publishes the flow of MEGC2019's clips
 _SKIPPED = ("non_micro", "depth", "__macosx")
 
 
@@ -53,6 +54,7 @@ class Tree:
 
     folders: dict[str, list[Folder]] = field(default_factory=lambda: defaultdict(list))  # by dataset
     sheets: list[Path] = field(default_factory=list)
+    flow_folders: list[Path] = field(default_factory=list)
 
 
 def explore(top: Path, descriptions: Mapping[str, Description] = CATALOGUE) -> Tree:
@@ -70,6 +72,8 @@ def explore(top: Path, descriptions: Mapping[str, Description] = CATALOGUE) -> T
                 continue
             if is_sheet(item.name) and item.is_file():
                 tree.sheets.append(Path(item.path))
+            elif item.name.lower() == FLOW_FOLDER:
+                tree.flow_folders.append(Path(item.path))
             elif item.is_dir() or item.name.lower().endswith(VIDEO_SUFFIXES):
                 # A user's own description has free names, and must not match the folders above it.
                 matches = recognise(Path(item.path), descriptions, None if descriptions is CATALOGUE else top)

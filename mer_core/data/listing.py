@@ -7,7 +7,8 @@ from pathlib import Path
 from mer_core.data.catalogue import CATALOGUE, read_description
 from mer_core.data.described import datasets_in, list_described, read_coding_sheet
 from mer_core.data.entries import Listing
-from mer_core.data.layouts import explore
+from mer_core.data.flow_folder import list_flow_folder, read_flow_sheet
+from mer_core.data.layouts import FLOW_FOLDER, explore
 from mer_core.data.precomputed import list_precomputed
 from mer_core.data.sheets import NoHeader, is_sheet
 from mer_core.data.table import list_table, read_table
@@ -22,13 +23,17 @@ def list_path(path: Path, sheets: Sequence[Path], fps: float | None, taken: Coll
         path = path / DESCRIPTION_FILE
     if path.suffix.lower() in (".yaml", ".yml"):
         return [_list_own_description(path, sheets, fps, taken)]
+    if path.name.lower() == FLOW_FOLDER:
+        return [list_flow_folder(path, [], sheets)]
     if path.is_dir():
         tree = explore(path)
-        if datasets := datasets_in(tree, sheets):
-            return [
-                list_described(name, CATALOGUE[name], folders, tree.sheets, sheets, fps)
-                for name, folders in datasets.items()
-            ]
+        listings = [
+            list_described(name, CATALOGUE[name], folders, tree.sheets, sheets, fps)
+            for name, folders in datasets_in(tree, sheets).items()
+        ]
+        listings += [list_flow_folder(folder, tree.sheets, sheets) for folder in tree.flow_folders]
+        if listings:
+            return listings
         path = _only_table(path)
     if path.suffix.lower() == ".npz":
         return [list_precomputed(path, _unused(path.stem, taken))]
@@ -59,6 +64,10 @@ def _list_coding_sheet(path: Path, fps: float | None) -> list[Listing]:
     with suppress(UserError):
         if any((path.parent / row.get("path", "?")).exists() for row in read_table(path).rows.values()):
             return []
+    if read_flow_sheet(path):
+        if not (folders := explore(path.parent).flow_folders):
+            raise UserError(f"{path.name} lists flow images, but no folder {FLOW_FOLDER} lies beside it")
+        return [list_flow_folder(folder, [], [path]) for folder in folders]
     fitting = []
     for name, description in CATALOGUE.items():
         with suppress(UserError):
@@ -94,6 +103,7 @@ def _only_table(folder: Path) -> Path:
         raise UserError("\n  ".join([f"no table in {folder} can be used:", *refusals[:5]]))
     raise UserError(
         f"no dataset was found in {folder}. Expected are clip folders such as sub01/EP02_01f (CASME II), "
-        "s1/micro/negative/s1_ne_01 (SMIC) or 006/006_1_2 (SAMM), unpacked; a table with the columns path, "
+        "s1/micro/negative/s1_ne_01 (SMIC) or 006/006_1_2 (SAMM), or videos such as 1_dg_1.avi (PEDFE), "
+        "unpacked; CausalNet's folder of flow; a table with the columns path, "
         f"subject and label; or a {DESCRIPTION_FILE} that describes the folders, as docs/datasets.md shows"
     )

@@ -1,15 +1,17 @@
 """An .npz of ready-made inputs: x, label and subject, and optionally dataset, clip and action_units."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 
 from mer_core.data.catalogue import SYNTHETIC
+from mer_core.data.cells import Cells, as_values, is_missing
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Source
-from mer_core.data.entries import Entry, Listing, is_missing, parse_units
+from mer_core.data.entries import Entry, Listing, parse_units
 from mer_core.data.names import class_name, plain
 from mer_core.data.people import identify
 from mer_core.errors import UserError
@@ -42,22 +44,31 @@ def list_precomputed(path: Path, name: str) -> Listing:
     names, labels = column("clip", [str(at + 1) for at in range(len(x))]), column("label", [])
     datasets = [origin.removesuffix(SYNTHETIC) for origin in origins]
     people, findings = identify(name, datasets, column("subject", []))
+    known = ("x", "label", "subject", "dataset", "clip", "action_units")
+    others = {
+        key: as_values(column(key, [], may_be_empty=True))
+        for key, values in arrays.items()
+        if key not in known and values.shape == (len(x),)
+    }
     entries = []
     for at, inputs in enumerate(x):
-        digest = hashlib.sha256(f"{inputs.shape} {inputs.dtype}".encode() + inputs.tobytes()).hexdigest()[:32]
-        values = hashlib.sha256(inputs.astype(np.float32).tobytes()).hexdigest()[:16]
         clip = Clip(
             *people[at],
             names[at],
             class_name(labels[at]),
             units=parse_units(units[at]) if units[at] else None,
-            precomputed=inputs,
-            digest=digest,
-            prints=frozenset([values]),  # the same for a copy in another type
+            columns=Cells({key: values[at] for key, values in others.items()}),
             generated=origins[at].endswith(SYNTHETIC),
         )
-        entries.append(Entry(clip))
+        entries.append(Entry(holding(clip, inputs)))
     return Listing(Source(name, "precomputed inputs"), entries, findings)
+
+
+def holding(clip: Clip, inputs: np.ndarray) -> Clip:
+    """Return the clip with these inputs in place of footage."""
+    digest = hashlib.sha256(f"{inputs.shape} {inputs.dtype}".encode() + inputs.tobytes()).hexdigest()[:32]
+    values = hashlib.sha256(inputs.astype(np.float32).tobytes()).hexdigest()[:16]  # equal in any type
+    return replace(clip, precomputed=inputs, digest=digest, prints=frozenset([values]))
 
 
 def _texts(values: np.ndarray, where: str, clips: int) -> list[str]:

@@ -37,8 +37,18 @@ def read_protocol(choice: str | None, listings: Sequence[Listing]) -> Protocol |
     return protocol
 
 
+def _defined(listing: Listing) -> dict[str, Protocol]:
+    return listing.source.description.protocols if listing.source.description else {}
+
+
+def is_for_others(choice: str, listing: Listing, given: Sequence[Listing]) -> bool:
+    """Return whether a protocol is another given dataset's very own, as `confirm` is PEDFE's."""
+    name = plain(choice)
+    return name not in (*_NAMES, *_defined(listing)) and any(name in _defined(other) for other in given)
+
+
 def _built_in(choice: str, listing: Listing) -> Protocol:
-    defined = listing.source.description.protocols if listing.source.description else {}
+    defined = _defined(listing)
     if choice in defined:
         return defined[choice]
     if choice not in _NAMES:
@@ -57,9 +67,14 @@ def apply_protocol(listing: Listing, choice: str, own: Protocol | None) -> Listi
     known_labels = listing.source.description.labels if listing.source.description and not own else ()
     entries, findings, left_out = [], list(listing.findings), Counter[str]()
     remedy = "Choose another --protocol"
+    outsiders = set()
     for entry in listing.entries:
         clip = entry.clip
-        if protocol.labels is not None and clip.label not in protocol.labels:
+        if protocol.subjects and not any(
+            names_clip(f"{subject}/*", clip.dataset, clip.subject, clip.name) for subject in protocol.subjects
+        ):
+            outsiders.add(clip.person)
+        elif protocol.labels is not None and clip.label not in protocol.labels:
             left_out[clip.label] += 1
             if known_labels and clip.label not in known_labels:  # a slip must not quietly cost its clip
                 problem = f"its emotion column has an {unknown('label', clip.label, known_labels)}"
@@ -71,6 +86,9 @@ def apply_protocol(listing: Listing, choice: str, own: Protocol | None) -> Listi
         else:
             label = protocol.labels[clip.label] if protocol.labels else clip.label
             entries.append(replace(entry, clip=replace(clip, label=label)))
+    if outsiders:
+        problem = f"the protocol {name} does not take {len(outsiders)} of its people"
+        findings.append(Finding(listing.source.name, problem, "left out", remedy))
     if left_out:
         counts = ", ".join(f"{count} {label}" for label, count in left_out.most_common())
         problem = f"the protocol {name} has no class for {counts}"

@@ -10,14 +10,15 @@ from typing import Any, Literal
 from pydantic import Field, PositiveFloat, field_validator
 
 from mer_core.data.catalogue import CATALOGUE, dataset_name, dataset_title
+from mer_core.data.cells import is_blank
 from mer_core.data.clips import Box, Clip
 from mer_core.data.dataset import Dataset
-from mer_core.data.entries import Entry, Listing, is_blank, resolve
+from mer_core.data.entries import Entry, Listing, resolve
 from mer_core.data.findings import Finding
 from mer_core.data.listing import list_path
 from mer_core.data.names import names_clip, plain, subject_key
 from mer_core.data.people import identify
-from mer_core.data.protocols import apply_protocol, read_protocol
+from mer_core.data.protocols import apply_protocol, is_for_others, read_protocol
 from mer_core.errors import UserError, unknown
 from mer_core.settings import Settings
 
@@ -58,14 +59,16 @@ def read_datasets(
 
     listed = [entry.clip for listing in listings for entry in listing.entries]
     own_protocol = read_protocol(reading.protocol, listings)
-    _check_patterns(
-        [*reading.exclude, *reading.boxes, *(own_protocol.exclude if own_protocol else ())], listed
-    )
+    _check_patterns([*reading.exclude, *reading.boxes], listed)
+    if own_protocol:
+        _check_patterns([*own_protocol.exclude, *(f"{each}/*" for each in own_protocol.subjects)], listed)
     cropped = _cropped_datasets(reading.cropped, listings)
     datasets = []
     for listing in listings:
         default = listing.source.description.default_protocol if listing.source.description else "all"
-        choice = reading.protocol or (protocol if protocol and default == "megc" else default)
+        choice = protocol if protocol and default == "megc" else default
+        if reading.protocol and not is_for_others(reading.protocol, listing, listings):
+            choice = reading.protocol
         dataset = _resolve_all(apply_protocol(listing, choice, own_protocol), reading, cropped)
         left_out = {entry.clip.person for entry in listing.entries} - set(dataset.subjects)
         datasets.append(replace(dataset, people_left_out=tuple(sorted(left_out))))
@@ -225,10 +228,14 @@ def _resolve_all(listing: Listing, reading: Reading, cropped: set[str]) -> Datas
         seen.add(clip.id)
 
     name, total = listing.source.name, len(listing.entries)
+    if total > 1 and not any(entry.frames or entry.clip.precomputed is not None for entry in listing.entries):
+        problem = f"none of the {total} clips of the protocol {listing.source.protocol} is there"
+        findings = [Finding.fault(name, problem, "Give a copy that has them, or choose another --protocol")]
     if excluded == total:
         findings.append(Finding.fault(name, "it has no clips", "Check its rows and the protocol"))
-    if without := sum(each.clip.precomputed is None and "apex" not in each.cells for each in listing.entries):
+    if without := sum(each.frames is not None and "apex" not in each.cells for each in listing.entries):
         problem = f"{without} of its {total} clips have no annotated apex"
         remedy = "A sheet or table can give it in an apex column"
         findings.append(Finding(name, problem, "estimated for methods that need one", remedy))
-    return Dataset(tuple(clips), (replace(listing.source, excluded=excluded),), tuple(findings))
+    source = replace(listing.source, excluded=excluded, datasets=frozenset(clip.dataset for clip in clips))
+    return Dataset(tuple(clips), (source,), tuple(findings))

@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook
 
+from mer_core.data.cells import Cells, as_values
 from mer_core.data.names import bare
 from mer_core.errors import UserError
 
@@ -43,7 +44,19 @@ def is_sheet(name: str) -> bool:
 class Sheet:
     tab: str
     rows: dict[int, Row]  # by line, as a spreadsheet numbers them
-    unused: tuple[str, ...]  # titles of the other columns
+    unused: dict[str, int]  # the other columns' titles and places
+    grid: list[list[str]] = field(repr=False)
+
+    def other_columns(self) -> dict[int, Cells]:
+        """Return each row's cells in the other columns, by line."""
+        columns = {}
+        for title, place in self.unused.items():
+            cells = (self.grid[line - 1][place : place + 1] for line in self.rows)  # a row may end early
+            columns[title] = as_values(["".join(cell) for cell in cells])
+        return {
+            line: Cells({title: values[at] for title, values in columns.items()})
+            for at, line in enumerate(self.rows)
+        }
 
 
 def read_sheets(
@@ -118,8 +131,8 @@ def _sheet(path: Path, tab: str, grid: list[list[str]], header_line: int, places
         }
         if row and cells != header:
             rows[line] = row
-    return Sheet(
-        tab,
-        rows,
-        tuple(title for place, title in enumerate(header) if title and place not in places.values()),
-    )
+    unused: dict[str, int] = {}
+    for place, title in enumerate(header):
+        if title and place not in places.values():
+            unused[f"{title} (column {place + 1})" if title in unused else title] = place
+    return Sheet(tab, rows, unused, grid)

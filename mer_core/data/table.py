@@ -4,9 +4,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from mer_core.data.catalogue import SYNTHETIC
+from mer_core.data.cells import is_missing
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Source
-from mer_core.data.entries import Entry, Listing, is_missing
+from mer_core.data.entries import Entry, Listing
 from mer_core.data.findings import Finding
 from mer_core.data.names import class_name
 from mer_core.data.people import identify
@@ -33,11 +34,16 @@ def read_table(path: Path) -> Sheet:
 
 def list_table(path: Path, name: str) -> Listing:
     sheet = read_table(path)
-    rows, findings = [], []
+    rows, others, findings, other_columns = [], [], [], sheet.other_columns()
     if sheet.unused:
         problem = f"it has the unknown columns {', '.join(map(repr, sheet.unused))}"
         findings.append(
-            Finding(name, problem, "ignored", "Check their spelling if they were meant to be read")
+            Finding(
+                name,
+                problem,
+                "kept on each clip, and not used",
+                "Check their spelling if they were meant to be read",
+            )
         )
     # A row without a dataset, among rows with one, could be any of those datasets' people.
     has_datasets = any("dataset" in row for row in sheet.rows.values())
@@ -47,14 +53,15 @@ def list_table(path: Path, name: str) -> Listing:
             findings.append(Finding.bad_line(path.name, line, empty))
         else:
             rows.append(row)
+            others.append(other_columns[line])
     datasets = [row.get("dataset", "").removesuffix(SYNTHETIC) for row in rows]
     people, spellings = identify(name, datasets, [row["subject"] for row in rows])
     findings += spellings
     files = [path.parent / Path(row["path"].replace("\\", "/")).expanduser() for row in rows]
     entries = [
-        Entry(Clip(*person, clip_name, class_name(row["label"]), cropped=False), file, row)
-        for row, file, person, clip_name in zip(
-            rows, files, people, _clip_names(rows, files, people), strict=True
+        Entry(Clip(*person, clip_name, class_name(row["label"]), columns=cells, cropped=False), file, row)
+        for row, cells, file, person, clip_name in zip(
+            rows, others, files, people, _clip_names(rows, files, people), strict=True
         )
     ]
     return Listing(Source(name, "a table of clips", sheet=path.name), entries, findings)

@@ -1,4 +1,4 @@
-"""The frame at which a face has moved farthest from its first one."""
+"""The frame at which a face starts to move, and the one at which it has moved farthest."""
 
 import cv2
 import numpy as np
@@ -7,8 +7,16 @@ from mer_core.face.alignment import without_head
 from mer_core.face.flow import Head, flows_from_first
 
 APEX_SIZE = 96  # pixels across the frames that `estimate_apex` expects
+_UNDER_WAY = 0.3
 _CELLS = 24  # across the grid over which flow is averaged
 _EYE_ROWS = (0.29, 0.39)  # of a face crop's height: a blink outruns any micro-expression
+
+
+def movement_start(frames: np.ndarray) -> int:
+    """Return the first of these aligned frames whose change from the very first is 30% of the largest."""
+    first = frames[0].astype(np.float32)
+    changes = np.array([abs(cv2.GaussianBlur(frame - first, (0, 0), 1)).mean() for frame in frames])
+    return int(np.argmax(changes >= _UNDER_WAY * changes.max()))
 
 
 def estimate_apex(frames: np.ndarray, head: Head = "affine") -> int:

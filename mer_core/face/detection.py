@@ -25,6 +25,8 @@ _SURE = 20  # votes with which a face counts even though its eyes were not seen
 _SEARCH_SIDE = 640  # pixels
 _PATCH = 192  # pixels across the face box while looking for eyes
 
+Faces = list[tuple[np.ndarray, bool]]
+
 
 @lru_cache(maxsize=256)
 def _cascade(name: str, thread: int) -> cv2.CascadeClassifier:
@@ -89,9 +91,7 @@ def evenly_lit(frame: np.ndarray, reach: int) -> np.ndarray:
     return cv2.divide(frame, cv2.blur(frame, (reach, reach)), scale=128)
 
 
-def find_faces(
-    frame: np.ndarray, accept_doubtful: bool = True, least_span: float = 0
-) -> list[tuple[np.ndarray, bool]]:
+def find_faces(frame: np.ndarray, accept_doubtful: bool = True, least_span: float = 0) -> Faces:
     """Return each face's two pupils, image-left first, and whether the eyes were seen or only inferred.
 
     The largest face comes first. Faces under a tenth of the frame's shorter side are not looked for, nor
@@ -117,3 +117,11 @@ def find_faces(
         if boxes:
             return doubtful[:1] if accept_doubtful and not faces else faces
     return []
+
+
+def find_close_faces(frame: np.ndarray, accept_doubtful: bool = True, least_span: float = 0) -> Faces:
+    """As `find_faces`, with a margin around the frame. The cascade's box must hold the whole forehead."""
+    margin = min(frame.shape) // 4
+    padded = cv2.copyMakeBorder(frame, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
+    faces = find_faces(padded, accept_doubtful, least_span)
+    return [(pupils - margin * (1 + 1j), eyes_seen) for pupils, eyes_seen in faces]

@@ -85,8 +85,10 @@ def fit_stack(
                 by_length[len(batch)][member] = samples[member][batch]
         losses = []
         for group in by_length.values():
-            rows, targets = torch.stack(list(group.values())).to(device, non_blocking=True).unbind(2)
-            members = torch.tensor(list(group)).to(device, non_blocking=True)
+            rows, targets = (
+                torch.stack(list(group.values())).to(device, non_blocking=inputs.is_cuda).unbind(2)
+            )
+            members = torch.tensor(list(group)).to(device, non_blocking=inputs.is_cuda)
             losses.append(stack.loss(list(group), inputs[rows], targets, class_weights[members]))
         return torch.stack(losses).sum()
 
@@ -96,7 +98,7 @@ def fit_stack(
         stack, loss, steps, method.make_optimiser(stack), method.rate_factor, range(method.epochs)
     ):
         yield [
-            NetworkPredictor(network, sums / len(training.targets))
+            method.predictor(network, sums / len(training.targets))
             for network, sums, training in zip(stack, stack.sums, trainings, strict=True)
         ]
         stack.sums.zero_()

@@ -138,6 +138,7 @@ class Method(Stage):
     name: ClassVar[str] = "custom"
     ours: ClassVar[bool] = False  # designed by us, and in neither paper
     varied_in_paper: ClassVar[frozenset[str]] = frozenset()  # the settings that its paper's tables vary
+    left_open: ClassVar[frozenset[str]] = frozenset()  # those that its paper does not give, so we choose
 
     @property
     def title(self) -> str:
@@ -150,9 +151,20 @@ class Method(Stage):
 
     @property
     def as_published(self) -> bool:
-        """Whether its score may stand beside published ones: it was not scaled down or otherwise changed."""
-        is_built_in = type(self).__module__.startswith("mer_core.")
-        return not is_built_in or self.changes().keys() <= self.varied_in_paper
+        """Whether it follows its paper as far as the paper says. `our_choices` names the rest."""
+        return not self._is_built_in or self.changes().keys() <= self.varied_in_paper | self.left_open
+
+    @property
+    def our_choices(self) -> str:
+        """The settings that no paper gave it, with their values."""
+        if not self._is_built_in or self.ours:
+            return ""
+        chosen = [f"{name} {value}" for name, value in self.settings().items() if name in self.left_open]
+        return ", ".join(chosen).replace("None", "all") or "the code and all settings"
+
+    @property
+    def _is_built_in(self) -> bool:
+        return type(self).__module__.startswith("mer_core.")
 
     @property
     def storable(self) -> bool:

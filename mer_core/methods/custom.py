@@ -120,6 +120,10 @@ class Custom(NetworkMethod):
         return True  # it is the user's own work that they publish
 
     @property
+    def our_choices(self) -> str:
+        return ""
+
+    @property
     def inputs(self) -> Inputs:
         return self.sees
 

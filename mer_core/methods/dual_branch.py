@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from mer_core import deferred
-from mer_core.methods.inputs import Accumulation, AccumulationSettings, DirectedAccumulation
+from mer_core.methods.inputs import Accumulation, AccumulationSettings, DirectedAccumulation, MovementAndEdges
 from mer_core.methods.networks import NetworkMethod
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ class Branched(NetworkMethod):
 
     size: int
     branches: PositiveInt = 2  # the channels are dealt to them in order
+    width: float = Field(default=1, ge=0.25, le=8)  # a factor on each layer's channels
     stm: bool = True
     shared_mixer: bool = True  # else each branch has a mixer of its own
     cbam: bool = True
@@ -57,17 +58,28 @@ class Branched(NetworkMethod):
         return self
 
     def network(self, classes: int = 3) -> Any:
-        shape = {"size", "branches", "stm", "shared_mixer", "cbam", "feature_dropout", "classifier_dropout"}
+        shape = {
+            "size",
+            "branches",
+            "width",
+            "stm",
+            "shared_mixer",
+            "cbam",
+            "feature_dropout",
+            "classifier_dropout",
+        }
         levels = len(self.channel_names)
         return deferred.dual_branch.DualBranchNetwork(classes, levels, **self.model_dump(include=shape))
 
     def batch_loss(
         self, network: Callable, inputs: Sequence[Tensor], targets: Tensor, class_weights: Tensor
     ) -> Tensor:
-        if self.augment:
-            reach = max(1, self.size // 28)
-            inputs = [deferred.training.mirror_and_shift(inputs[0], self.mirrored_channels, reach)]
-        return super().batch_loss(network, inputs, targets, class_weights)
+        return super().batch_loss(network, [self._augmented(*inputs)], targets, class_weights)
+
+    def _augmented(self, images: Tensor) -> Tensor:
+        if not self.augment:
+            return images
+        return deferred.training.mirror_and_shift(images, self.mirrored_channels, max(1, self.size // 28))
 
     @property
     def stackable(self) -> bool:
@@ -75,10 +87,10 @@ class Branched(NetworkMethod):
 
     @property
     def weight_bytes(self) -> int:
-        return 4 * self.branches * (70_000 + 32 * self.size**2)
+        return int(4 * self.branches * self.width**2 * (70_000 + 32 * self.size**2))
 
     def flops(self, inputs: Sequence[np.ndarray]) -> float:
-        return self.epochs * len(inputs) * self.branches * 31_000 * self.size**2
+        return self.epochs * len(inputs) * self.branches * self.width**2 * 31_000 * self.size**2
 
 
 class DualBranch(AccumulationSettings, Branched):
@@ -91,6 +103,8 @@ class DualBranch(AccumulationSettings, Branched):
     size, alphas, band, gains, pair_threshold, align
         Of its input, `Accumulation`.
     branches : int
+    width : float
+        A factor on each layer's channels. One branch of width √2 is as large as two.
     stm, shared_mixer, cbam : bool
         The mixer, whether the branches share it, and the attention block.
     epochs, halve_after, batch_size, learning_rate, feature_dropout, classifier_dropout, balanced, augment
@@ -100,6 +114,9 @@ class DualBranch(AccumulationSettings, Branched):
     name: ClassVar[str] = "dual-branch"
     varied_in_paper: ClassVar[frozenset[str]] = frozenset(
         {"alphas", "branches", "stm", "shared_mixer", "cbam"}
+    )
+    left_open: ClassVar[frozenset[str]] = frozenset(
+        {"gains", "batch_size", "feature_dropout", "classifier_dropout"}
     )
 
     halve_after: PositiveInt = 50  # epochs, after which the learning rate is halved once
@@ -121,15 +138,21 @@ class DualBranch(AccumulationSettings, Branched):
 
 
 class Directed(Branched):
-    """Our variant of `DualBranch`: the same network on accumulations that keep their direction.
+    """Our variant of `DualBranch`: the same network on the direction of the movement, and the face's edges.
 
     It needs no apex either, and it aligns the frames.
 
     Parameters
     ----------
     size : int
-        Of its input, `DirectedAccumulation`.
-    branches, stm, shared_mixer, cbam, epochs, batch_size, learning_rate, balanced, augment
+        Of its input.
+    edges : bool
+        Whether it sees `MovementAndEdges`. Else it sees the movement alone, as `DirectedAccumulation`.
+    mixup : float
+        How strongly training blends pairs of clips. 0 is not at all.
+    both_ways : bool
+        Whether a prediction is the mean over a clip and its mirror image.
+    branches, width, stm, shared_mixer, cbam, epochs, batch_size, learning_rate, balanced, augment
         As in `DualBranch`.
     """
 
@@ -137,23 +160,45 @@ class Directed(Branched):
     ours: ClassVar[bool] = True
 
     size: int = Field(default=16, ge=16, le=112)
+    edges: bool = True
     epochs: PositiveInt = 30
     balanced: bool = True
     augment: bool = True
+    mixup: NonNegativeFloat = 0.4  # of the beta distribution from which the shares are drawn
+    both_ways: bool = True
 
     def rate_factor(self, epochs_done: float) -> float:
         """It falls to zero, so that the last epoch is no matter of luck."""
         return 0.5 + 0.5 * math.cos(math.pi * int(epochs_done) / self.epochs)
 
+    def batch_loss(
+        self, network: Callable, inputs: Sequence[Tensor], targets: Tensor, class_weights: Tensor
+    ) -> Tensor:
+        if not self.mixup:
+            return super().batch_loss(network, inputs, targets, class_weights)
+        return deferred.training.mixup_loss(
+            network, self._augmented(*inputs), targets, class_weights, self.mixup
+        )
+
+    def predictor(self, network: Any, figures: Tensor | None = None) -> Any:
+        return deferred.training.NetworkPredictor(
+            network, figures, self.mirrored_channels if self.both_ways else ()
+        )
+
+    @property
+    def stackable(self) -> bool:
+        return super().stackable and not self.mixup
+
     @property
     def inputs(self) -> DirectedAccumulation:
-        return DirectedAccumulation(size=self.size)
+        return (MovementAndEdges if self.edges else DirectedAccumulation)(size=self.size)
 
     @property
     def channel_names(self) -> list[str]:
-        return [
-            f"{way}, {window}" for window in ("fine", "coarse") for way in ("left", "right", "up", "down")
-        ]
+        ways = ["left", "right", "up", "down"]
+        if self.edges:
+            return [*ways, "edges /", "edges \\", "edges |", "edges –"]
+        return [f"{way}, {window}" for window in ("fine", "coarse") for way in ways]
 
     @property
     def mirrored_channels(self) -> list[int]:
@@ -161,4 +206,6 @@ class Directed(Branched):
 
     @property
     def branch_names(self) -> list[str]:
-        return ["fine", "coarse"] if self.branches == 2 else super().branch_names
+        if self.branches != 2:
+            return super().branch_names
+        return ["movement", "edges"] if self.edges else ["fine", "coarse"]

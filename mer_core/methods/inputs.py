@@ -7,10 +7,9 @@ import cv2
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from mer_core.accumulation import PAIR_THRESHOLD, accumulation_images, directed_images
-from mer_core.data.clips import Clip, remembered
+from mer_core.accumulation import PAIR_THRESHOLD, accumulation_images, directed_images, movement_and_edges
+from mer_core.data.clips import ALIGNED_SIZE, Clip, aligned_frames, remembered
 from mer_core.errors import UserError
-from mer_core.face.alignment import align
 from mer_core.face.descriptors import bi_woof, lbp_top
 from mer_core.face.flow import FLOW_SIZE, Head, around_apex, mean_flow, with_strain
 from mer_core.face.units import estimate_units, unit_names
@@ -26,9 +25,20 @@ def record(fields: Mapping[str, np.ndarray]) -> np.ndarray:
     return np.array(tuple(fields.values()), [(name, each.dtype, each.shape) for name, each in fields.items()])
 
 
-@remembered(most_bytes=4e8)  # enough for CASME II, SMIC and SAMM together
-def _aligned(clip: Clip, size: int) -> np.ndarray:
-    return align(clip.frames(size))
+@remembered(most_bytes=2e8)  # an ablation takes many inputs from the same small frames
+def _small_aligned_frames(clip: Clip, size: int) -> np.ndarray:
+    return np.stack([_resized(frame, size) for frame in aligned_frames(clip, ALIGNED_SIZE)])
+
+
+class MovementStart(Inputs):
+    """Where a brief clip is cut. It is an input so that it is stored."""
+
+    @property
+    def uses_apex(self) -> bool:
+        return False
+
+    def __call__(self, clip: Clip) -> np.ndarray:
+        return np.array([clip.movement_start()])
 
 
 class AccumulationSettings(Settings):
@@ -64,8 +74,7 @@ class Accumulation(AccumulationSettings, Inputs):
 
     def __call__(self, clip: Clip) -> np.ndarray:
         if self.align:
-            aligned = _aligned(clip, max(112, self.size))  # small frames show too little to align on
-            frames = np.stack([_resized(frame, self.size) for frame in aligned])
+            frames = (_small_aligned_frames if self.size < ALIGNED_SIZE else aligned_frames)(clip, self.size)
         else:
             frames = clip.frames(self.size)
         images = accumulation_images(
@@ -91,7 +100,22 @@ class DirectedAccumulation(Inputs):
         return False
 
     def __call__(self, clip: Clip) -> np.ndarray:
-        return directed_images(_aligned(clip, 112), self.size)
+        return directed_images(aligned_frames(clip, ALIGNED_SIZE), self.size)
+
+
+class MovementAndEdges(DirectedAccumulation):
+    """The input of `directed`: (8, size, size) in 0..1.
+
+    The channels are the movement to the left, right, up and down, and then the face's edges at the peak in
+    four directions.
+
+    Parameters
+    ----------
+    size : int
+    """
+
+    def __call__(self, clip: Clip) -> np.ndarray:
+        return movement_and_edges(aligned_frames(clip, ALIGNED_SIZE), self.size)
 
 
 class HeadSettings(Settings):
@@ -165,6 +189,23 @@ class KeyFrames(_Frames):
 
     def __call__(self, clip: Clip) -> np.ndarray:
         return np.concatenate(self._at(clip, [0, clip.apex_position(), -1]).swapaxes(0, 1))
+
+
+class FirstFrame(_Frames):
+    """The first frame alone, as a control that sees no movement: (1 or 3, size, size) in 0..1.
+
+    Parameters
+    ----------
+    size : int
+    colour : bool
+    """
+
+    @property
+    def uses_apex(self) -> bool:
+        return False
+
+    def __call__(self, clip: Clip) -> np.ndarray:
+        return self._at(clip, [0])[:, 0]
 
 
 class Resampled(_Frames):

@@ -25,7 +25,9 @@ class MadfnUnits(UnitSettings, Method):
     """
 
     name: ClassVar[str] = "madfn-units"
-    varied_in_paper: ClassVar[frozenset[str]] = frozenset({"units"})
+    left_open: ClassVar[frozenset[str]] = frozenset(
+        {"units", "sides", "head", "focal_gamma", "epochs", "batch_size", "head_rate"}
+    )
 
     focal_gamma: NonNegativeFloat = 2
     # The paper gives none of these.
@@ -60,6 +62,9 @@ class MadfnUnits(UnitSettings, Method):
     def starting_network(self, training: TrainingSet) -> Any:
         return self.network(training.classes)
 
+    def predictor(self, network: Any, figures: Tensor | None = None) -> Any:
+        return deferred.training.NetworkPredictor(network, figures)
+
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
         deferred.torch.manual_seed(training.seed)
         return deferred.training.fit_network(
@@ -67,7 +72,7 @@ class MadfnUnits(UnitSettings, Method):
         )
 
     def restore(self, weights: Weights, classes: int) -> Predictor:
-        return deferred.training.NetworkPredictor(self.network(classes)).load(weights)
+        return self.predictor(self.network(classes)).load(weights)
 
     @property
     def rounds(self) -> int:
@@ -98,9 +103,14 @@ class Madfn(ReconstructionSettings, MadfnUnits):
     """
 
     name: ClassVar[str] = "madfn"
-    varied_in_paper: ClassVar[frozenset[str]] = frozenset({"backbone", "mask", "fusion", "units"})
+    varied_in_paper: ClassVar[frozenset[str]] = frozenset({"backbone", "mask", "fusion"})
+    left_open: ClassVar[frozenset[str]] = MadfnUnits.left_open | {
+        *("imagenet", "literal", "encoder_rate", "gate_rate", "blend_rate"),
+        *("frames_per_clip", "frame_epochs", "onset_epochs", "pretraining_rate", "pretraining_batch_size"),
+    }
 
     fusion: Literal["none", "concatenate", "sum", "multiply", "audf", "audf-e"] = "audf-e"
+    renorm: bool = True  # eq. 16, in AUDF and AUDF-E alike
     literal: bool = False  # eq. 16 as printed, and gates that do not start at zero
     encoder_rate: PositiveFloat = 5e-5
     # The gates and eq. 16's blend start at zero. Adam moves them by about their rate at each step.
@@ -122,6 +132,11 @@ class Madfn(ReconstructionSettings, MadfnUnits):
         return self.reconstruction if self.reconstruction.rounds and self.mask != "none" else None
 
     @property
+    def as_published(self) -> bool:
+        """The paper gives no epochs, but it does have both stages of pre-training."""
+        return super().as_published and (self.mask == "none" or bool(self.frame_epochs and self.onset_epochs))
+
+    @property
     def without_image(self) -> MadfnUnits:
         return self.shared_with(MadfnUnits)
 
@@ -131,7 +146,7 @@ class Madfn(ReconstructionSettings, MadfnUnits):
 
     def network(self, classes: int = 3, load_imagenet: bool = False) -> Any:
         encoder, units = self.encoder(load_imagenet), self.unit_count
-        return deferred.madfn.MadfnNetwork(encoder, classes, units, self.fusion, self.literal)
+        return deferred.madfn.MadfnNetwork(encoder, classes, units, self.fusion, self.literal, self.renorm)
 
     def starting_network(self, training: TrainingSet) -> Any:
         network = self.network(training.classes, load_imagenet=not training.pretrained)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -52,6 +52,10 @@ class NetworkMethod(Method):
     ) -> Tensor:
         return deferred.torch.nn.functional.cross_entropy(network(*inputs), targets, class_weights)
 
+    def predictor(self, network: nn.Module, figures: Tensor | None = None) -> Any:
+        """Return what gives this network's probabilities. `figures` are its latest loss and accuracy."""
+        return deferred.training.NetworkPredictor(network, figures)
+
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
         deferred.torch.manual_seed(training.seed)
         network = self.network(training.classes).to(device)
@@ -65,7 +69,7 @@ class NetworkMethod(Method):
         return deferred.stacking.fit_stack(self, pool, trainings, device)
 
     def restore(self, weights: Weights, classes: int) -> Predictor:
-        return deferred.training.NetworkPredictor(self.network(classes)).load(weights)
+        return self.predictor(self.network(classes)).load(weights)
 
     @property
     def uses_device(self) -> bool:

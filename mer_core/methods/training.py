@@ -62,7 +62,7 @@ def fit_network(
     batches = shuffled_batches(len(targets), method.batch_size, training.seed)
     optimiser, epochs = method.make_optimiser(network), range(method.epochs)
     for _ in train(network, loss, batches, optimiser, method.rate_factor, epochs, method.mixed_precision):
-        yield NetworkPredictor(network, sums / len(targets))
+        yield method.predictor(network, sums / len(targets))
         sums.zero_()
 
 
@@ -103,16 +103,28 @@ def shuffled_batches(samples: int, batch_size: int, seed: int) -> Iterator[Seque
         yield torch.randperm(samples, generator=shuffler).split(batch_size)
 
 
-def mirror_and_shift(images: Tensor, mirrored_channels: Sequence[int], reach: int) -> Tensor:
-    """Mirror half of (N, C, H, W) images, and shift each by up to `reach` pixels.
+def mirrored(images: Tensor, channels: Sequence[int]) -> Tensor:
+    """Mirror (N, C, H, W) images. `channels` is their new order, in which left has become right."""
+    return images[:, list(channels)].flip(3)
 
-    `mirrored_channels` is the order of the channels in a mirrored image, where left has become right.
-    """
-    mirrored = images[:, list(mirrored_channels)].flip(3)
-    images = torch.where(torch.rand(len(images), 1, 1, 1).to(images.device) < 0.5, mirrored, images)
+
+def mirror_and_shift(images: Tensor, mirrored_channels: Sequence[int], reach: int) -> Tensor:
+    """Mirror half of the images, and shift each by up to `reach` pixels."""
+    chosen = torch.rand(len(images), 1, 1, 1).to(images.device) < 0.5
+    images = torch.where(chosen, mirrored(images, mirrored_channels), images)
     padded, (height, width) = nn.functional.pad(images, [reach] * 4), images.shape[2:]
     corners = torch.randint(2 * reach + 1, (len(images), 2)).tolist()
     return torch.stack([padded[at, :, y : y + height, x : x + width] for at, (y, x) in enumerate(corners)])
+
+
+def mixup_loss(
+    network: Callable, images: Tensor, targets: Tensor, weights: Tensor, strength: float
+) -> Tensor:
+    """Blend each image with another, and their losses alike (Zhang et al. 2018)."""
+    share = float(torch.distributions.Beta(strength, strength).sample())
+    share, partners = max(share, 1 - share), torch.randperm(len(targets)).to(images.device)
+    logits, loss = network(share * images + (1 - share) * images[partners]), nn.functional.cross_entropy
+    return share * loss(logits, targets, weights) + (1 - share) * loss(logits, targets[partners], weights)
 
 
 def adamw(rates: Sequence[tuple[nn.Module, float]]) -> torch.optim.AdamW:
@@ -141,13 +153,20 @@ def has_bfloat16(device: str) -> bool:
 class NetworkPredictor:
     network: nn.Module
     figures: Tensor | None = None  # the mean loss and accuracy on the training clips in the latest epoch
+    mirrored_channels: Sequence[int] = ()  # if given, an image's mirror image has an equal say
+
+    def probabilities(self, *inputs: Tensor) -> Tensor:
+        answer = self.network(*inputs).softmax(dim=1)
+        if not self.mirrored_channels:
+            return answer
+        return (answer + self.network(mirrored(inputs[0], self.mirrored_channels)).softmax(dim=1)) / 2
 
     @torch.no_grad()
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         self.network.eval()
         device = next(self.network.parameters()).device
-        logits = [self.network(*arguments(inputs[at : at + 32], device)) for at in range(0, len(inputs), 32)]
-        return torch.cat(logits).softmax(dim=1).cpu().numpy()
+        batches = (arguments(inputs[at : at + 32], device) for at in range(0, len(inputs), 32))
+        return torch.cat([self.probabilities(*batch) for batch in batches]).cpu().numpy()
 
     def weights(self) -> Weights:
         return as_weights(self.network.state_dict())

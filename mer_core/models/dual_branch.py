@@ -49,15 +49,18 @@ class Attention(nn.Module):
 
 
 class Branch(nn.Module):
-    """(N, levels, size, size) to (N, 64) features."""
+    """(N, levels, size, size) to (N, 64) features. `width` scales these and the channels, in fours."""
 
-    def __init__(self, levels: int, size: int, mixer: bool, cbam: bool, dropout: float) -> None:
+    def __init__(self, levels: int, size: int, width: float, mixer: bool, cbam: bool, dropout: float) -> None:
         super().__init__()
+        first, second, third, self.features = (4 * round(width * each / 4) for each in (12, 48, 128, 64))
         self.mixer = Mixer() if mixer else nn.Identity()
-        self.stages = nn.Sequential(Stage(levels, 12), Stage(12, 48), Stage(48, 128))
-        self.attention = Attention(128) if cbam else nn.Identity()
+        self.stages = nn.Sequential(Stage(levels, first), Stage(first, second), Stage(second, third))
+        self.attention = Attention(third) if cbam else nn.Identity()
         self.pool = nn.Sequential(nn.MaxPool2d(2), nn.Dropout2d(dropout))
-        self.project = nn.Sequential(nn.Flatten(), nn.Linear(128 * (size // 16) ** 2, 64), nn.GELU())
+        self.project = nn.Sequential(
+            nn.Flatten(), nn.Linear(third * (size // 16) ** 2, self.features), nn.GELU()
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.project(self.pool(self.attention(self.stages(self.mixer(x)))))
@@ -73,6 +76,7 @@ class DualBranchNetwork(nn.Module):
         *,
         size: int,
         branches: int,
+        width: float,
         stm: bool,
         shared_mixer: bool,
         cbam: bool,
@@ -82,10 +86,12 @@ class DualBranchNetwork(nn.Module):
         super().__init__()
         self.mixer = Mixer() if stm and shared_mixer else nn.Identity()
         own_mixer = stm and not shared_mixer
-        self.branches = nn.ModuleList(
-            Branch(levels // branches, size, own_mixer, cbam, feature_dropout) for _ in range(branches)
-        )
-        self.classifier = nn.Sequential(nn.Dropout(classifier_dropout), nn.Linear(64 * branches, classes))
+        each = [
+            Branch(levels // branches, size, width, own_mixer, cbam, feature_dropout) for _ in range(branches)
+        ]
+        self.branches = nn.ModuleList(each)
+        features = sum(branch.features for branch in each)
+        self.classifier = nn.Sequential(nn.Dropout(classifier_dropout), nn.Linear(features, classes))
 
     def forward(self, x: Tensor) -> Tensor:
         ranges = self.mixer(x).chunk(len(self.branches), dim=1)  # low α first

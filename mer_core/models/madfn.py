@@ -10,18 +10,18 @@ UNIT_WIDTH = 64  # of the action-unit embedding, z_e
 
 
 class DynamicFusion(nn.Module):
-    """AUDF (eq. 12, 13) or, enhanced, AUDF-E (eq. 14 to 16), after one block's attention.
+    """AUDF (eq. 12, 13) or, enhanced, AUDF-E (eq. 14, 15), after one block's attention. Both end in eq. 16.
 
     Unless literal, it starts as the identity. Eq. 16's extra LayerNorm would wreck pretrained features.
     """
 
-    def __init__(self, width: int, enhanced: bool, literal: bool) -> None:
+    def __init__(self, width: int, enhanced: bool, literal: bool, renorm: bool = True) -> None:
         super().__init__()
         self.enhanced = enhanced
         self.norm = nn.LayerNorm(width)
         self.gate = nn.Linear(UNIT_WIDTH + width if enhanced else UNIT_WIDTH, width)
-        if enhanced:
-            self.renorm = nn.LayerNorm(width)
+        self.renorm = nn.LayerNorm(width) if renorm else None
+        if renorm:
             self.blend = 1.0 if literal else nn.Parameter(torch.zeros(()))
         if not literal:
             nn.init.zeros_(self.gate.weight)
@@ -32,7 +32,7 @@ class DynamicFusion(nn.Module):
         if self.enhanced:
             units = torch.cat([attended.mean(1), units], dim=1)  # eq. 14, 15
         fused = attended + self.gate(units)[:, None] * self.norm(attended)  # eq. 12, 13
-        if self.enhanced:
+        if self.renorm:
             fused = fused + self.blend * (self.renorm(before + fused) - fused)  # eq. 16
         return fused
 
@@ -50,7 +50,13 @@ class MadfnNetwork(nn.Module):
     """Images (N, 3, size, size) in 0..255 and units (N, units) to logits (N, classes)."""
 
     def __init__(
-        self, encoder: MaskedEncoder, classes: int, units: int, fusion: str, literal: bool = False
+        self,
+        encoder: MaskedEncoder,
+        classes: int,
+        units: int,
+        fusion: str,
+        literal: bool = False,
+        renorm: bool = True,
     ) -> None:
         super().__init__()
         self.encoder, self.fusion, width = encoder, fusion, encoder.width
@@ -58,7 +64,7 @@ class MadfnNetwork(nn.Module):
         if fusion != "none":
             self.embed = nn.Linear(units, width if fusion in ("sum", "multiply") else UNIT_WIDTH)
         self.fusers = nn.ModuleList(
-            DynamicFusion(width, fusion == "audf-e", literal) for _ in encoder.vit.blocks if dynamic
+            DynamicFusion(width, fusion == "audf-e", literal, renorm) for _ in encoder.vit.blocks if dynamic
         )
         self.head = _mlp(width + UNIT_WIDTH if fusion == "concatenate" else width, classes)
         if dynamic:

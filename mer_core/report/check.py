@@ -45,7 +45,7 @@ def check_text(dataset: Dataset) -> str:
     for source in dataset.sources:
         lines.append(f"  {source.title}: {source}")
         if published := source.published:
-            found = Dataset(tuple(clip for clip in dataset if clip.dataset == source.name), (source,))
+            found = dataset.part(source)
             same = published.matches(found.counts)
             lines.append(f"    published: {published}; {'the same here' if same else f'here {found.counts}'}")
     lines.append(f"Findings: {len(dataset.all_findings) or 'none'}")

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from mer_core.data.catalogue import SYNTHETIC, dataset_name
+from mer_core.data.cells import parse_number
 from mer_core.data.dataset import benchmark_of
 from mer_core.data.names import class_name, loose, plain, subject_key
 from mer_core.data.people import merged_spellings
@@ -25,6 +26,10 @@ _COLUMNS = {
     "label": ("label", "truth", "ytrue", "gt", "target"),
     "predicted": ("predicted", "prediction", "pred", "ypred"),
     "held_out": ("heldout", "holdout"),
+    "fold": ("fold",),
+    "folds": ("folds",),
+    "brief": ("brief",),
+    "our_choices": ("ourchoices",),
     **{name: (name.replace("_", ""),) for name in _FLAGS},
 }
 
@@ -78,6 +83,13 @@ def _read(path: Path) -> pd.DataFrame:
         table[flag] = [
             default if pd.isna(cell) else plain(cell) in ("true", "yes", "1") for cell in table[flag]
         ]
+    for column in ("folds", "brief"):
+        table[column] = table[column].fillna("0").map(parse_number)
+        if len(wrong := table.index[~(table[column] >= 0)]):
+            raise UserError(f"{file}, line {wrong[0]}: under {column} there must be a number, or nothing")
+    table["held_out"] = table["held_out"].map(plain).where(table["folds"] == 0, "group")
+    if (table["held_out"] == "group").any() and (table["fold"].isna() | (table["folds"] == 0)).any():
+        raise UserError(f"{file} held out groups: give each row its fold, and their number under folds")
     table["synthetic"] |= table["dataset"].str.endswith(SYNTHETIC)
     for dataset, own in table.groupby("dataset"):
         for finding in merged_spellings(f"{name} {dataset}".strip(), own["subject"].unique().tolist()):

@@ -36,6 +36,7 @@ class Entry:
     )  # each table or figure, and the dataset that it lacks
     headline: str = ""
     summaries: list[dict[str, Any]] = field(default_factory=list)
+    ledgers: list[dict[str, Any]] = field(default_factory=list)
     made: str = ""
     synthetic: bool | None = None  # where it is known, once the page is made
     files: list[str] = field(default_factory=list)
@@ -70,10 +71,19 @@ def free_folder(usual: Path, key: str) -> Path:
 
 class Contents:
     def __init__(
-        self, folder: Path, key: str, about: str, synthetic: bool, lacks: Callable[[list[str]], list[str]]
+        self,
+        folder: Path,
+        key: str,
+        about: str,
+        synthetic: bool,
+        lacks: Callable[[list[str]], list[str]],
+        not_micro: Sequence[str] = (),
     ) -> None:
-        """`key` stands for the params and data of every page. `about` describes them in HTML."""
-        self.folder, self.synthetic = folder, synthetic
+        """`key` stands for the params and data of every page. `about` describes them in HTML.
+
+        `not_micro` names the datasets that hold no micro-expressions.
+        """
+        self.folder, self.synthetic, self._not_micro = folder, synthetic, not_micro
         self._key, self._about, self._lacks = key, about, lacks
         self._entries: dict[str, Entry] = {}
         self._linked: set[tuple[str, bytes, int]] = set()  # each page, its links, and when it was written
@@ -133,6 +143,7 @@ class Contents:
                 failed=False,
                 headline=page.headline,
                 summaries=page.summaries,
+                ledgers=page.ledgers,
                 made=page.made,
                 synthetic=page.synthetic,
             )
@@ -185,7 +196,14 @@ class Contents:
         # A page on the user's own recording does not use the demo, even if no other data is given.
         synthetic = self.synthetic and any(entry.synthetic is not False for _, entry in entries)
         about = self._about if synthetic == self.synthetic else ""
-        index = render("index.html", entries=entries, items=items, about=about, synthetic=synthetic)
+        index = render(
+            "index.html",
+            entries=entries,
+            items=items,
+            about=about,
+            synthetic=synthetic,
+            not_micro=self._not_micro,
+        )
         write_atomically(self.folder / "index.html", index.encode())
         self._link([(name, entry) for name, entry in entries if entry.has_page and self._page(name).exists()])
 

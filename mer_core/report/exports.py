@@ -1,6 +1,7 @@
 """Files for other programs: a dataset's crops, inputs and folds."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,13 @@ def write_csv(table: pd.DataFrame, file: Path) -> None:
     write_atomically(file, csv_bytes(csv_text(table)))
 
 
-def write_inputs(dataset: Dataset, method: Method, folder: Path, execution: Execution) -> None:
-    """Write inputs.npz and folds.csv in the same clip order, and for footage crops/ with clips.csv."""
+def write_inputs(
+    dataset: Dataset, method: Method, folder: Path, folds: Sequence[set[str]], execution: Execution
+) -> None:
+    """Write inputs.npz and folds.csv in the same clip order, and for footage crops/ with clips.csv.
+
+    `folds` holds the people whom each fold holds out.
+    """
     rows = [
         (c.dataset + SYNTHETIC if c.generated else c.dataset, c.subject, c.name, c.label) for c in dataset
     ]
@@ -38,8 +44,8 @@ def write_inputs(dataset: Dataset, method: Method, folder: Path, execution: Exec
     if len(arrays) < len(dataset):
         arrays = [sample.inputs for sample in prepare(method.inputs, dataset.clips, execution)]
         write_csv(names.join(_write_all_crops(dataset, folder, execution)), folder / "clips.csv")
-    folds = {person: fold for fold, person in enumerate(dataset.subjects)}
-    write_csv(names.assign(fold=[folds[clip.person] for clip in dataset]), folder / "folds.csv")
+    fold_of = {person: fold for fold, people in enumerate(folds) for person in people}
+    write_csv(names.assign(fold=[fold_of[clip.person] for clip in dataset]), folder / "folds.csv")
     texts = {name: column.to_numpy(str) for name, column in names.items()}
     inputs = np.stack(arrays)
     first, *others = inputs.dtype.names or [""]  # of several fields, the first is x

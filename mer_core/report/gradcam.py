@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import torch
 from pytorch_grad_cam import GradCAM
+from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
 from mer_core.data.clips import Clip
 from mer_core.errors import UserError
@@ -53,7 +54,8 @@ def grad_cam(models: Iterable[Model]) -> tuple[dict[Clip, np.ndarray], dict[Clip
 def explain(model: Model, clips: Sequence[Clip], inputs: np.ndarray) -> list[np.ndarray]:
     network, tensors = model.network, arguments(inputs, "cpu")
     if isinstance(network, DualBranchNetwork):
-        maps = [_branch_heatmaps(network, branch, *tensors) for branch in network.branches]
+        answers = model.predictor(inputs).argmax(axis=1)  # which a mirror image may have changed
+        maps = [_branch_heatmaps(network, branch, tensors[0], answers) for branch in network.branches]
     elif isinstance(network, MadfnNetwork):
         maps = _mask_and_heatmaps(network, *tensors)
     else:
@@ -69,11 +71,13 @@ def explain(model: Model, clips: Sequence[Clip], inputs: np.ndarray) -> list[np.
     ]
 
 
-def _branch_heatmaps(network: DualBranchNetwork, branch: Any, images: torch.Tensor) -> np.ndarray:
+def _branch_heatmaps(
+    network: DualBranchNetwork, branch: Any, images: torch.Tensor, classes: np.ndarray
+) -> np.ndarray:
     """They are taken at the branch's last feature map, or the one before it if that has under 4 × 4 cells."""
     layer = branch.attention if images.shape[2] >= 32 else branch.stages[1]
     with GradCAM(network, [layer]) as cam:
-        return cam(images, targets=None)
+        return cam(images, targets=[ClassifierOutputTarget(each) for each in classes.tolist()])
 
 
 class _ImagesOnly(torch.nn.Module):

@@ -37,6 +37,7 @@ class Page:
     files: dict[str, bytes]  # by path in the report's folder
     headline: str  # HTML for the index, from the cells tagged `headline`
     summaries: list[dict[str, Any]]  # from a Headline
+    ledgers: list[dict[str, Any]]
     made: str
     synthetic: bool
 
@@ -80,7 +81,7 @@ def make_page(executed: NotebookNode, notebook: Notebook, about: dict[str, Any],
     if cells := [cell for cell in executed.cells if "headline" in cell.metadata.tags]:
         html, _ = _exporter().from_notebook_node(nbformat.v4.new_notebook(cells=cells))
         headline = re.sub(r"<details.*?</details>", "", html, flags=re.DOTALL)
-    return Page(files, headline, notes["summaries"], about["made"], synthetic)
+    return Page(files, headline, notes["summaries"], notes["ledgers"], about["made"], synthetic)
 
 
 def _take_files(executed: NotebookNode, page: str) -> dict[str, bytes]:

@@ -6,7 +6,16 @@ from mer_core.data.catalogue import dataset_title
 from mer_core.data.dataset import COMPOSITE
 from mer_core.grouping import split_runs
 from mer_core.metrics import METRICS, mean_scores, tally
-from mer_core.report.published import LEAKED, WHOLE, Reported, notes_on, published, row_name, why_apart
+from mer_core.report.published import (
+    LEAKED,
+    WHOLE,
+    Reported,
+    choices_note,
+    notes_on,
+    published,
+    row_name,
+    why_apart,
+)
 from mer_core.report.score_tables import AT_CHANCE, AT_CHANCE_NOTE, reported_table
 from mer_core.report.tables import Table, Tables, numbered
 from mer_core.statistics import is_above_chance
@@ -97,13 +106,15 @@ def _table(data: str, variants: dict[str, pd.DataFrame], reported: pd.DataFrame,
     }
     cells = numbers.map("{:.1f}".format, na_action="ignore").astype(object)
     for name, title in at_chance:
-        cells.loc[name, (title, "UAR")] += AT_CHANCE
+        cells.loc[name, (title, "UF1")] += AT_CHANCE
 
     notes = ["The highest figure of each column is bold, which does not mean that its lead is detectable."]
     if unfair:
         notes.append("Oracles, and rows whose epoch was picked on the test subject, are never bold.")
-    if len({each for rows in variants.values() for each in rows["held_out"]} - {""}) > 1:
-        notes.append("Some rows held out datasets and others subjects, so they cannot be compared.")
+    if len({(rows["held_out"].iloc[0], rows["folds"].iloc[0]) for rows in variants.values()} - {("", 0)}) > 1:
+        notes.append("The rows held out different things, so they cannot be compared.")
+    if len(reported) and (choices := choices_note(variants)):
+        notes.append(choices)
     if at_chance:
         notes.append(AT_CHANCE_NOTE)
     caption = f"{data}: percent of held-out clips, pooled over all folds"

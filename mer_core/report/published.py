@@ -1,6 +1,7 @@
 """Published scores, and when one may stand beside a measured score. Nothing here was measured by us."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TypeAlias
@@ -8,7 +9,7 @@ from typing import TypeAlias
 import pandas as pd
 
 from mer_core.data.catalogue import dataset_name, dataset_title
-from mer_core.data.entries import is_blank
+from mer_core.data.cells import is_blank
 from mer_core.data.names import plain
 from mer_core.data.sheets import read_sheets
 from mer_core.errors import UserError, unknown
@@ -108,11 +109,27 @@ def why_apart(rows: pd.DataFrame, reported: pd.DataFrame) -> str:
         return "the measured protocol is incomplete"
     if (rows["held_out"] == "dataset").any():
         return "the measured run held out datasets and not subjects"
+    if (rows["held_out"] == "group").any():
+        return "the measured run held out groups of subjects and not one at a time"
+    if rows["brief"].any():
+        return "the measured clips were cut brief"
     if benchmarks and not rows["benchmark"].isin(benchmarks).all():
         return "the measured clips or classes are not those of the publication"
     if not rows["as_published"].all():
-        return "the measured methods did not run at their published settings"
+        return "a measured method departs from its published settings"
     return ""
+
+
+def choices_note(variants: Mapping[str, pd.DataFrame]) -> str:
+    """Return what we chose for the measured rows that stand beside reported ones."""
+    names = defaultdict(list)
+    for name, rows in variants.items():
+        if choices := rows["our_choices"].iloc[0]:
+            names[choices].append(f"“{name}”")
+    chosen = [f"For {', '.join(own)} we chose {choices}." for choices, own in names.items()]
+    return (
+        " ".join(["A measured row is its paper's only as far as that paper says.", *chosen]) if chosen else ""
+    )
 
 
 def row_name(method: str, epoch: str) -> str:

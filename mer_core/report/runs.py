@@ -46,6 +46,8 @@ def _record(rows: pd.DataFrame, method: Method | Best, dataset: Dataset) -> dict
         "synthetic": dataset.synthetic,
         "incomplete": dataset.incomplete,
         "hold_out": facts["held_out"],
+        "folds": int(facts["folds"]),
+        "brief": float(facts["brief"]),
         "method": facts["variant"],
         "oracle": method.oracle,
         "settings": method.model_dump(mode="json", fallback=repr),

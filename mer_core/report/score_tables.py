@@ -1,20 +1,34 @@
 """Scores with their uncertainty and their floor, and the reported figures beside them or apart."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from mer_core import statistics
 from mer_core.data.catalogue import dataset_title
+from mer_core.data.clips import Clip
+from mer_core.data.dataset import Dataset
+from mer_core.data.names import plain
 from mer_core.errors import UserError, unknown
 from mer_core.grouping import split_runs, with_facts
-from mer_core.metrics import METRICS, classes_of, confusion, mean_scores, tally
-from mer_core.report.published import WHOLE, Reported, notes_on, part_title, published, row_name, why_apart
+from mer_core.metrics import METRICS, classes_of, confusion, mean_scores, people_in, tally
+from mer_core.report.published import (
+    WHOLE,
+    Reported,
+    choices_note,
+    notes_on,
+    part_title,
+    published,
+    row_name,
+    why_apart,
+)
 from mer_core.report.tables import Table, Tables, numbered
 
 AT_CHANCE = "†"
 AT_CHANCE_NOTE = f"{AT_CHANCE} Not detectably above chance."
+_MOST_GROUPS = 50
+Grouping = str | Callable[[Clip], object]
 Variants = Mapping[str, pd.DataFrame]  # one dataset's runs by name
 
 
@@ -35,6 +49,48 @@ def by_source(results: pd.DataFrame) -> pd.DataFrame:
     ]
     benchmarks = (parts["dataset"] + "/megc").where(parts["benchmark"] == f"{WHOLE}/megc", "")
     return pd.concat([results, parts.assign(data=titles, benchmark=benchmarks)], ignore_index=True)
+
+
+def groups_of(datasets: Iterable[Dataset], by: Grouping) -> dict[tuple[str, str], str]:
+    """Return the name of each clip's group, by the title of its dataset and its id."""
+    groups, spellings = {}, dict[str, str]()
+    for dataset in datasets:
+        for clip in dataset:
+            value = clip.columns[by] if isinstance(by, str) else by(clip)
+            text = "empty" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value)
+            text = spellings.setdefault(plain(text), text)  # Posed and posed are one group
+            groups[dataset.title, clip.id] = f"{by}: {text}" if isinstance(by, str) else text
+    if len(spellings) > _MOST_GROUPS:
+        raise UserError(
+            f"that makes {len(spellings)} groups, past the limit of {_MOST_GROUPS}: "
+            "give `by_group` a function that joins values into ranges"
+        )
+    return groups
+
+
+def by_group(results: pd.DataFrame, data: Dataset | Iterable[Dataset], by: Grouping) -> pd.DataFrame:
+    """Return results taken apart by a column of the sheet, so that each group gets a table of its own.
+
+    Parameters
+    ----------
+    results : DataFrame
+    data : Dataset, or a list of them
+        Those that were evaluated.
+    by : str, or function of a Clip
+        A column's title, or a function that names a clip's group. A clip without one goes under "empty".
+
+    Returns
+    -------
+    DataFrame
+        The same rows. Each has its `group`, which also ends its `data`.
+    """
+    results, groups = with_facts(results), groups_of([data] if isinstance(data, Dataset) else data, by)
+    ids = results["dataset"] + "/" + results["subject"] + "/" + results["clip"]
+    group = pd.Series(map(groups.get, zip(results["data"], ids, strict=True)))
+    if len(strangers := results["data"][group.isna()]):
+        raise UserError(f"the results hold clips of {strangers.iloc[0]} that the given data lacks")
+    parts = results.assign(group=group, data=results["data"] + ", " + group, benchmark="")
+    return parts.sort_values("group", kind="stable", ignore_index=True)
 
 
 def tallies(variants: Variants) -> dict[str, np.ndarray]:
@@ -85,66 +141,71 @@ def can_be_paired(first: pd.DataFrame, second: pd.DataFrame) -> bool:
     def clips(rows: pd.DataFrame) -> set[tuple]:
         return set(rows.filter(["dataset", "subject", "clip", "label"]).itertuples(index=False))
 
-    return len({*first["held_out"], *second["held_out"]} - {""}) < 2 and clips(first) == clips(second)
+    held_out = {(rows["held_out"].iloc[0], rows["folds"].iloc[0]) for rows in (first, second)}
+    return len(held_out - {("", 0)}) < 2 and clips(first) == clips(second)
+
+
+def gaps_from(variants: Variants, against: str) -> pd.DataFrame:
+    """Test every run against one, if the two can be paired. Intervals and p allow for the number of runs.
+
+    The correction is the same whichever run is chosen, so a table and a headline agree on every pair.
+    """
+    counts, tests = tallies(variants), len(variants) - 1
+    gaps = {
+        name: statistics.gap(counts[name], counts[against])
+        for name in variants
+        if name != against and can_be_paired(variants[name], variants[against])
+    }
+    rows = [(100 * gap.value, 100 * gap.margin(tests), gap.p(tests)) for gap in gaps.values()]
+    return pd.DataFrame(rows, list(gaps), ["uf1_gap", "uf1_gap_margin", "p"], dtype=float)
 
 
 def _tests(variants: Variants, against: str) -> tuple[pd.DataFrame, str]:
-    """Test every other run against one. Return the figures, and a sentence on what they show."""
-    counts = tallies(variants)
-    others = [name for name in variants if name != against]
-    paired = [name for name in others if can_be_paired(variants[name], variants[against])]
-    gaps = {name: statistics.paired_test(counts[name], counts[against]) for name in paired}
-    table = pd.DataFrame(
-        {
-            "uf1_gap": [100 * gap.uf1 for gap in gaps.values()],
-            "uf1_gap_margin": [100 * gap.margin for gap in gaps.values()],
-            "p": statistics.holm([gap.p for gap in gaps.values()]),
-        },
-        index=paired,
-    )
-    sentences = [_verdict(table, against, len(counts[against]))] if paired else []
-    for name in (name for name in others if name not in paired):
-        sentences.append(
-            f"“{name}” is not tested against “{against}”, "
-            "because it held out other things or predicted other clips."
-        )
+    """Return the gaps from one run, and a sentence on what they show."""
+    table, subjects = gaps_from(variants, against), len(people_in(variants[against]))
+    if subjects < 2:
+        return table[:0], "One subject cannot show any difference."
+    sentences = [_verdict(table, against, subjects, len(variants) - 1)] if len(table) else []
+    for name in variants:
+        if name != against and name not in table.index:
+            sentences.append(
+                f"“{name}” is not tested against “{against}”, "
+                "because it held out other things or predicted other clips."
+            )
     return table, " ".join(sentences)
 
 
-def _verdict(tests: pd.DataFrame, against: str, subjects: int) -> str:
-    text = f"The gap is UF1 less that of “{against}”, ± half its 95% interval. "
-    text += f"p is from a paired permutation test over {subjects} subjects"
-    if len(tests) > 1:
-        text += f", with Holm's correction for {len(tests)} comparisons"
-    if len(tests) * 2 / 2**subjects >= statistics.LEVEL:
-        return f"{text}: so few subjects cannot show any difference."
-    clear = tests[tests["p"] < statistics.LEVEL]
+def _verdict(gaps: pd.DataFrame, against: str, subjects: int, tests: int) -> str:
+    text = f"The gap is UF1 less that of “{against}”, ± half its 95% interval over {subjects} subjects. "
+    if tests > 1:
+        text += f"The interval and p are corrected for {tests} comparisons. "
+    clear = gaps[gaps["p"] < statistics.LEVEL]
     found = [f"“{name}” is {'better' if gap > 0 else 'worse'}" for name, gap in clear["uf1_gap"].items()]
-    if len(clear) < len(tests):
+    if len(clear) < len(gaps):
         found.append(
-            f"no {'other row' if found else 'row'} differs detectably, which does not make them equal"
+            f"{'no other row' if found else 'No row'} differs detectably, which does not make them equal"
         )
-    return f"{text}: {'; '.join(found)}."
+    return f"{text}{'; '.join(found)}."
 
 
 def _cells(figures: pd.Series) -> dict[str, str | None]:
     cells: dict[str, str | None] = {}
     for metric, title in METRICS.items():
         text = f"{figures[metric]:.1f}"
-        if pd.notna(figures.get(f"{metric}_sd")):
-            text += f" ±{figures[f'{metric}_sd']:.1f}"
         if metric == "uf1" and figures["above_chance"] is False:
             text += AT_CHANCE
         if pd.notna(figures[f"{metric}_low"]):
             text += f" ({figures[f'{metric}_low']:.0f}–{figures[f'{metric}_high']:.0f})"
         cells[title] = text
+    if pd.notna(figures.get("uf1_sd")):
+        cells["UF1 s.d. over seeds"] = f"{figures['uf1_sd']:.1f}"
     if pd.notna(figures.get("p")):
         cells["UF1 gap"] = f"{figures['uf1_gap']:+.1f} ±{figures['uf1_gap_margin']:.1f}"
         cells["p"] = "<0.001" if figures["p"] < 0.001 else f"{figures['p']:.3f}"
     return cells
 
 
-def _measured(variants: Variants, against: str | None) -> tuple[pd.DataFrame, list[str]]:
+def _measured(variants: Variants, against: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
     """Return a row of figures for each run and for the two floors, and the sentences that go with them."""
     rows: dict[str, dict] = {
         name: _figures(counts) | {"above_chance": statistics.is_above_chance(counts)}
@@ -155,9 +216,10 @@ def _measured(variants: Variants, against: str | None) -> tuple[pd.DataFrame, li
     rows["majority class"] = _figures(tally(statistics.majority_results(first)))
     rows["chance"] = dict(zip(METRICS, 100 * statistics.chance_scores(first["label"]), strict=True))
     figures = pd.DataFrame.from_dict(rows, orient="index").reindex(list(rows))
-    named = [name for name, own in variants.items() if against in (name, own["variant"].iloc[0])]
-    if named and len(variants) > 1:
-        tests, sentence = _tests(variants, against if against in named else named[0])
+    names = {own["variant"].iloc[0]: name for name, own in reversed(list(variants.items()))}
+    names |= {name: name for name in variants}
+    if (named := [names[each] for each in against if each in names]) and len(variants) > 1:
+        tests, sentence = _tests(variants, named[0])
         figures = figures.join(tests)
         notes.append(sentence)
     return figures, notes
@@ -177,8 +239,8 @@ def _caption(number: str, data: str, variants: Variants) -> str:
         len(first) // first["seed"].nunique(),
         max(rows["seed"].nunique() for rows in variants.values()),
     )
-    over_seeds = f"mean ± s.d. over {seeds} seeds" if seeds > 1 else "one seed"
-    what = f"{clips} held-out clips in {first['label'].nunique()} classes"
+    over_seeds = f"mean of {seeds} seeds" if seeds > 1 else "one seed"
+    what = f"{clips:,} held-out clips in {first['label'].nunique()} classes"
     return numbered(number, f"{data}: percent of {what}, {over_seeds} (95% interval over subjects)")
 
 
@@ -210,7 +272,7 @@ def reported_table(reported: pd.DataFrame, reasons: list[str], number: str = "")
 def score_table(
     results: pd.DataFrame,
     reported: Reported = None,
-    against: str | None = None,
+    against: str | Sequence[str] | None = None,
     sweep: bool = False,
     number: str | Mapping[str, str] = "",
 ) -> Tables:
@@ -222,8 +284,8 @@ def score_table(
     reported : str, path, DataFrame, or a list of them
         Published scores, as for `published`. They stand beside the measured ones only for the same clips,
         protocol and settings. Else they get a table of their own, which says why.
-    against : str
-        The variant against which every other is tested.
+    against : str, or a list of them
+        The variant against which every other is tested. Of a list, each dataset takes the first that it has.
     sweep : bool
         Whether to name the highest row, and warn against picking it.
     number : str or dict
@@ -240,8 +302,9 @@ def score_table(
         for name, rows in own.items()
         for each in (name, rows["variant"].iloc[0])
     }
-    if against is not None and against not in known:
-        raise UserError(f"against: {unknown('variant', against, known)}")
+    against = [against] if isinstance(against, str) else list(against or ())
+    if against and known.isdisjoint(against):
+        raise UserError(f"against: {unknown('variant', against[0], known)}")
     tables, reasons, placed = Tables(), [], set()
     for data, variants in runs.items():
         rows = pd.concat(variants.values())
@@ -262,7 +325,7 @@ def score_table(
             figures = pd.concat(
                 [figures, block.rename(columns=lambda title: f"reported_{title.lower()}")], axis=1
             )
-            notes.append(notes_on(own))
+            notes += [notes_on(own), choices_note(variants)]
             placed.update(own.index)
         own_number = number if isinstance(number, str) else number.get(rows["dataset"].iloc[0], "")
         tables.append(

@@ -1,5 +1,6 @@
 """How and where work is run. None of it changes a result's key."""
 
+import json
 import platform
 import shutil
 import subprocess
@@ -72,7 +73,7 @@ def local_device(choice: str) -> str:
         return "cpu"  # without the seconds that importing torch takes
     if choice in ("auto", "cuda") and _usable_gpus():
         return "cuda"
-    problem = _problem_with("cuda" if choice == "auto" else choice)
+    problem = next(iter(_problems("cuda" if choice == "auto" else choice).values()))
     if choice == "auto":
         print(f"This machine has a GPU, but training will use the CPU: {problem}", file=sys.stderr)
         return "cpu"
@@ -82,18 +83,32 @@ def local_device(choice: str) -> str:
 
 
 def _usable_gpus() -> list[str]:
-    gpus = [f"cuda:{number}" for number in range(deferred.torch.cuda.device_count())]
-    return [gpu for gpu in gpus if not _problem_with(gpu)]
+    return [gpu for gpu, problem in _problems("cuda").items() if not problem]
 
 
 @cache
-def _problem_with(device: str) -> str:
-    """Try one operation. torch also lists cards for which it has no kernels, such as the V100."""
-    try:
-        (deferred.torch.ones(2, device=device) + 1).sum().item()
-    except (RuntimeError, AssertionError) as error:
-        return str(error).strip().partition("\n")[0]
-    return ""
+def _problems(choice: str) -> dict[str, str]:
+    """Try the devices in a process that then ends. One that has used a card holds on to it."""
+    program = "import json, sys, mer_core.run.execution as e; print(json.dumps(e.try_devices(sys.argv[1])))"
+    done = subprocess.run([sys.executable, "-c", program, choice], capture_output=True, errors="replace")
+    if done.returncode:
+        return {choice: done.stderr.strip().rpartition("\n")[2] or "trying it ended in a crash"}
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def try_devices(choice: str) -> dict[str, str]:
+    """Return what is wrong with this device, or with each card for "cuda", when it is given one operation.
+
+    torch also lists cards for which it has no kernels, such as the V100.
+    """
+    cards = [f"cuda:{number}" for number in range(deferred.torch.cuda.device_count())]
+    problems = dict.fromkeys(cards if choice == "cuda" and cards else [choice], "")
+    for device in problems:
+        try:
+            (deferred.torch.ones(2, device=device) + 1).sum().item()
+        except (RuntimeError, AssertionError) as error:
+            problems[device] = str(error).strip().partition("\n")[0]
+    return problems
 
 
 def _has_nvidia_gpu() -> bool:

@@ -27,14 +27,20 @@ class Fit:
     every_epoch: bool = False  # record the predictions after each epoch
     epoch: int | None = None  # whose predictions count, from 0, if inner folds chose one; else the last
     chosen: str = ""  # what inner folds chose
+    number: int = 0  # among the folds of its run
 
     @property
     def is_pretraining(self) -> bool:
         return not isinstance(self.stage, Method)
 
     @property
+    def people(self) -> set[str]:
+        """Those whom it holds out."""
+        return {sample.clip.person for sample in self.held_out}
+
+    @property
     def name(self) -> str:
-        people = sorted({sample.clip.person for sample in self.held_out})
+        people = sorted(self.people)
         if not people:
             return "the fit to all clips"
         others = f" and {len(people) - 1} more" if len(people) > 1 else ""

@@ -60,7 +60,9 @@ def map_clips(
     return [outcome[0] for outcome in outcomes if isinstance(outcome, tuple)]
 
 
-def prepare(inputs: Inputs, clips: Sequence[Clip], execution: Execution) -> list[Sample]:
+def prepare(
+    inputs: Inputs, clips: Sequence[Clip], execution: Execution, doing: str = "Preparing inputs"
+) -> list[Sample]:
     own_code = OwnCode(inputs)
     recipe, folder = key_of(input_code_key(type(inputs)), own_code.key), store.store_folder()
 
@@ -79,7 +81,7 @@ def prepare(inputs: Inputs, clips: Sequence[Clip], execution: Execution) -> list
     with imported_afresh(own_code.late_imports):
         if execution.dry_run and not all(store.has_inputs(key_for(clip)) for clip in clips):
             return _stand_ins(inputs, clips, [key_for(clip) for clip in clips], execution)
-        samples = map_clips(sample, clips, "Preparing inputs", execution)
+        samples = map_clips(sample, clips, doing, execution)
     for each in samples:
         first = samples[0].inputs
         if inputs.has_one_shape and (each.inputs.shape, each.inputs.dtype) != (first.shape, first.dtype):

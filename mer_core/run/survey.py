@@ -30,9 +30,14 @@ def survey(dataset: Dataset, execution: Execution) -> Dataset:
             findings.append(Finding.bad_clip(clip.id, record))
             continue
         if clip.footage is not None:
-            if black := record["decoded"] - len(record["lit"]):
+            remedy = "Give an onset and offset to cut it yourself"
+            if black := record["black"]:
                 problem = f"{black} of its frames are black or fading"
-                remedy = "Give an onset and offset to cut it yourself"
+                findings.append(Finding(clip.id, problem, "kept without them", remedy))
+            if faceless := record["faceless"]:
+                problem = (
+                    f"the face was lost in {faceless} of its frames, at a jerk, a cut or a change of light"
+                )
                 findings.append(Finding(clip.id, problem, "kept without them", remedy))
             generated = is_generated(clip.footage.path, partial(record.__getitem__, "digest"))
             clip = replace(as_inspected(clip, record), digest=record["digest"], generated=generated)

@@ -26,11 +26,14 @@ from mer_core.run.tasks import versions
 from mer_core.settings import Settings
 from mer_core.video.clips import open_clip
 
-FORMAT = 2
+FORMAT = 3
 MARK = b"trained_on"  # every file that holds a card has it
 _NOTE = "mer"  # the entry of the file's metadata that holds the card
-# Format 1 had none of these settings, and always did what they say here.
-_FORMAT_1 = {"head": "shift", "sides": False}
+# The settings that each format brought in, and what models did before it.
+_BEFORE_FORMAT: dict[int, dict[str, Any]] = {
+    2: {"head": "shift", "sides": False},
+    3: {"edges": False, "mixup": 0, "both_ways": False},
+}
 
 
 class Card(Settings):
@@ -86,13 +89,14 @@ class Model:
             "inputs": type(method.inputs).__name__,
             **method.inputs.model_dump(mode="json", fallback=repr),
         }
+        others = "one subject" if len(fit.people) == 1 else f"{len(fit.people)} subjects"
         card = Card(
             method=method.title,
             built_in=type(method) in METHODS.values(),
             classes=tuple(fit.classes),
             settings=method.settings(),
             preprocessing={"crop": crop, **inputs},
-            trained_on=f"{dataset.title}, less one subject" if fit.held_out else repr(dataset),
+            trained_on=f"{dataset.title}, less {others}" if fit.held_out else repr(dataset),
             sources=tuple(f"{source.title}: {source}" for source in dataset.sources),
             synthetic=dataset.synthetic,
             precomputed=not dataset.has_frames,
@@ -217,8 +221,13 @@ def _built_in(card: Card, given: Method | None) -> Method:
         raise UserError(f"this is a model of the built-in {card.method}, so it takes no method")
     kind = method_named(card.method)
     earlier = {
-        name: value for name, value in _FORMAT_1.items() if card.format == 1 and name in kind.model_fields
+        name: value
+        for number, settings in _BEFORE_FORMAT.items()
+        for name, value in settings.items()
+        if card.format < number and name in kind.model_fields
     }
+    if card.format < 3 and card.settings.get("fusion") == "audf":  # only AUDF-E had equation 16
+        earlier["renorm"] = False
     return kind(**earlier, **card.settings)
 
 

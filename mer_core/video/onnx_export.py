@@ -3,6 +3,7 @@
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -11,6 +12,15 @@ from mer_core.errors import UserError
 from mer_core.files import require_ours, write_atomically
 from mer_core.methods.dual_branch import Branched
 from mer_core.video.model import MARK, Model
+
+
+class _Probabilities(torch.nn.Module):
+    def __init__(self, predictor: Any) -> None:
+        super().__init__()
+        self.network, self.predictor = predictor.network, predictor
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.predictor.probabilities(images)
 
 
 def export_onnx(model: Model, file: Path) -> None:
@@ -24,7 +34,7 @@ def export_onnx(model: Model, file: Path) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
-            torch.nn.Sequential(model.network, torch.nn.Softmax(dim=1)).eval(),
+            _Probabilities(model.predictor).eval(),
             (torch.zeros(2, len(method.channel_names), method.size, method.size),),
             input_names=["images"],
             output_names=["probabilities"],

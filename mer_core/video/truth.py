@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from mer_core.data.entries import parse_frame, parse_number
+from mer_core.data.cells import parse_number
+from mer_core.data.entries import parse_frame
 from mer_core.data.names import loose, plain
 from mer_core.data.sheets import ANNOTATIONS, Sheet, grids, read_sheets
 from mer_core.data.videos import VIDEO_SUFFIXES
