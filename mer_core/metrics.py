@@ -39,7 +39,7 @@ def score_counts(counts: np.ndarray) -> np.ndarray:
     hits, actual, predicted = counts.diagonal(0, -2, -1), counts.sum(-1), counts.sum(-2)
 
     def mean_ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-        return (top / np.where(bottom > 0, bottom, 1)).sum(-1) / np.maximum(1, (bottom > 0).sum(-1))
+        return (top / np.where(bottom > 0, bottom, 1)).sum(-1) / np.maximum(1, (actual > 0).sum(-1))
 
     accuracy = hits.sum(-1) / np.maximum(1, actual.sum(-1))
     uar = mean_ratio(hits, actual)  # the mean of the classes' recalls

@@ -61,6 +61,10 @@ class _TextLoader(yaml.BaseLoader):
         names = [key.value for key, _ in node.value]
         if twice := [name for name in names if names.count(name) > 1]:
             raise yaml.MarkedYAMLError(problem=f"'{twice[0]}' is given twice", problem_mark=node.start_mark)
+        for key, value in node.value:
+            if ":" in key.value and not value.value:  # {a:1} is a name without a value
+                problem = f"'{key.value}' needs a space after its colon"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         mapping = super().construct_mapping(node, deep)
         return {name: value for name, value in mapping.items() if value not in ("", "null", "~")}
 

@@ -77,14 +77,20 @@ def seed_spread(counts: np.ndarray) -> np.ndarray | None:
     return score_counts(counts.sum(axis=0)).std(axis=0, ddof=1) if counts.shape[1] > 1 else None
 
 
-def majority_results(rows: pd.DataFrame) -> pd.DataFrame:
-    """Predict each clip of a run's first seed as the commonest class among those not held out with it."""
-    rows = rows[rows["seed"] == rows["seed"].min()]
+def majority_class(rows: pd.DataFrame) -> pd.Series:
+    """Return for each of a run's rows the commonest class among the clips that were not held out with it."""
     held_out = rows["held_out"].iloc[0] if "held_out" in rows else ""
     columns = {"dataset": ["dataset"], "group": ["fold"]}.get(held_out, ["dataset", "subject"])
     one_hot = pd.get_dummies(rows["label"], dtype=int)
     others = one_hot.sum() - one_hot.groupby([rows[column] for column in columns]).transform("sum")
-    return rows.assign(predicted=others.idxmax(axis=1))
+    return others.idxmax(axis=1)
+
+
+def majority_results(rows: pd.DataFrame) -> pd.DataFrame:
+    """Predict a run's first seed by the majority class. A part of a run brings the whole run's along."""
+    rows = rows[rows["seed"] == rows["seed"].min()]
+    is_known = "majority" in rows and rows["majority"].notna().all()
+    return rows.assign(predicted=rows["majority"] if is_known else majority_class(rows))
 
 
 def chance_scores(labels: pd.Series) -> np.ndarray:

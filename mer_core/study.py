@@ -228,7 +228,7 @@ class Study:
             dataset.title: self.faces.gallery_rows(
                 dataset, pictures, examples, clips_each, captions or {}, self.params
             )
-            for dataset in datasets or self.datasets
+            for dataset in datasets or [each for each in self.datasets if each.has_frames] or self.datasets
         }
 
     @property

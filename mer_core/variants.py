@@ -1,6 +1,7 @@
 """From what a user asks to evaluate to the runs that are made: each a named method on a dataset."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -38,9 +39,15 @@ def pair_up(methods: Any, data: Dataset | Iterable[Dataset]) -> list[Run]:
     runs = [Run(name, method, dataset) for dataset in datasets for name, method in named]
     if not (possible := [run for run in runs if not lacks(run.method, run.dataset)]):
         raise Skipped(lacks(runs[0].method, runs[0].dataset))
+    left_out = defaultdict(list)
     for name, method, dataset, _ in runs:
         if lacking := lacks(method, dataset):
-            print(f"{name} is left out on {dataset.title}: it needs {lacking}", file=sys.stderr)
+            left_out[dataset.title, lacking].append(name)
+    for (title, lacking), names in left_out.items():
+        if len(names) == 1:
+            print(f"{names[0]} is left out on {title}: it needs {lacking}", file=sys.stderr)
+        else:
+            print(f"{'; '.join(names)} are left out on {title}: they need {lacking}", file=sys.stderr)
     return possible
 
 

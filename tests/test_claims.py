@@ -32,16 +32,26 @@ def test_an_interaction_has_the_plain_jackknifes_interval():
     np.testing.assert_allclose(contrast(results, weights)[["effect", "low", "high"]].iloc[0] / 100, expected)
 
 
-def test_variants_on_other_clips_are_matched_by_subject():
-    early, late = (
-        results_of("early", 0.9, 12).query("subject < 9"),
-        results_of("late", 0.4, 12).query("subject > 2"),
+def test_gains_on_other_clips_are_matched_by_subject_and_scores_on_them_are_refused():
+    weights = {"early": 1, "early control": -1, "late": -1, "late control": 1}
+    results = pd.concat(
+        results_of(name, 0.9 if name == "early" else 0.3, 12).query(
+            "subject < 9" if "early" in name else "subject > 2"
+        )
+        for name in weights
     )
-    gaps = [uf1(early[early["subject"] != each]) - uf1(late[late["subject"] != each]) for each in range(12)]
-    found = contrast(pd.concat([early, late]), {"early": 1, "late": -1}).iloc[0]
-    assert found["high"] - found["effect"] == pytest.approx(
-        100 * stats.t.ppf(0.975, 11) * corrected_jackknife(gaps)
-    )
+
+    def effect(rows):
+        return sum(weight * uf1(rows[rows["variant"] == name]) for name, weight in weights.items())
+
+    error = corrected_jackknife([effect(results[results["subject"] != each]) for each in range(12)])
+    found = contrast(results, weights).iloc[0]
+    assert found["high"] - found["effect"] == pytest.approx(100 * stats.t.ppf(0.975, 11) * error)
+    with pytest.raises(UserError, match="different clips"):
+        contrast(results, {"early": 1, "late": -1})
+    unlike = results.assign(held_out=np.where(results["variant"] == "early", "dataset", "subject"))
+    with pytest.raises(UserError, match="held out different things"):
+        contrast(unlike, weights)
 
 
 def test_a_contrast_of_two_is_their_tables_gap():

@@ -7,6 +7,7 @@ from mer_core import UserError, accumulation_images, open_dataset
 from mer_core.data.demo.film import film
 from mer_core.face.apex import APEX_SIZE, estimate_apex
 from mer_core.face.crop import cut_out, face_windows
+from mer_core.video.clips import hint_for
 
 
 def grey(frames):
@@ -100,6 +101,17 @@ def test_frames_without_the_face_are_left_out_and_it_is_found_again_elsewhere(tm
     clip = dataset[0]
     assert {7, 8}.isdisjoint(clip.footage.numbers) and clip.length >= 11
     assert abs(clip.windows[-1, 0] - clip.windows[0, 0] - 45) < 2.5
+
+
+def test_an_apex_in_a_lost_frame_is_estimated_and_a_prediction_says_what_was_lost(tmp_path):
+    frames = grey(uncropped("a", "", 12))
+    write_frames(tmp_path / "take", [*frames[:6], scene(), *frames[6:]])
+    dataset = look(
+        write_sheet(tmp_path / "own.csv", [["path", "subject", "label", "apex"], ["take", "a", "x", 7]]),
+        fps=30,
+    )
+    assert dataset[0].apex is None and "its apex 7" in problems(dataset, "own/a/take")
+    assert "lost in 1 of its frames" in hint_for(dataset[0])
 
 
 def test_a_face_that_is_gone_for_most_of_a_clip_is_refused():

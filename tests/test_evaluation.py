@@ -44,7 +44,7 @@ def test_scores_equal_scikit_learns(pairs):
         {
             "accuracy": metrics.accuracy_score(*both),
             "uar": metrics.balanced_accuracy_score(*both),
-            "uf1": metrics.f1_score(*both, average="macro"),
+            "uf1": metrics.f1_score(*both, labels=results["label"].unique(), average="macro"),
         }
     )
 

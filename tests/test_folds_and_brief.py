@@ -8,7 +8,7 @@ import pytest
 import trees
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import accuracy_score
+from sklearn.metrics import accuracy_score, f1_score
 
 from mer_core import (
     Custom,
@@ -17,6 +17,7 @@ from mer_core import (
     by_group,
     evaluate,
     fold_models,
+    load_model,
     load_params,
     loso,
     open_dataset,
@@ -24,6 +25,7 @@ from mer_core import (
     read_runs,
     score_table,
     scores,
+    train,
 )
 from mer_core.methods.registry import METHODS
 from mer_core.run.execution import Execution
@@ -153,6 +155,7 @@ def test_other_columns_stay_on_the_clip_and_no_method_sees_them(table):
     dataset = open_dataset(table)
     assert [clip.columns["mean_intensity"] for clip in dataset][:3] == [None, 1.5, 2.5]
     assert len(dataset.select(lambda clip: clip.columns["type"] == "Genuine")) == 4
+    assert "TYPE" in dataset[0].columns and dataset[0].columns.get("type") == "Posed"
     with pytest.raises(UserError, match="did you mean 'Type'"):
         dataset[0].columns["Tpye"]
     assert Custom(model=list, sees=lambda clip: len(clip.columns)).inputs.of(dataset[0]) == [0]
@@ -168,3 +171,36 @@ def test_results_are_grouped_by_a_column(table, mer):
     assert (
         "Type: Genuine: percent of 4" in mer("evaluate", table, "--method", "lbp-top", "--by", "Type").stdout
     )
+
+
+def test_a_group_without_a_class_is_scored_on_its_own_classes_and_keeps_the_runs_majority(demo):
+    dataset = open_dataset(demo / "casme2")
+    results = evaluate("flow-svm", dataset)
+    results = results.assign(predicted=results["label"].where(results.index != 0, "surprise"))
+    parts = by_group(results, dataset, lambda clip: "rare" if clip.label == "surprise" else "common")
+    common, rare = (table.numbers for table in score_table(parts))
+    own = parts[parts["group"] == "common"]
+    assert "surprise" in set(own["predicted"]) and max(dataset.classes, key=dataset.classes.get) != "surprise"
+    expected = f1_score(own["label"], own["predicted"], labels=["negative", "positive"], average="macro")
+    assert common.loc["flow-svm", "uf1"] == pytest.approx(100 * expected, abs=1e-3)
+    assert rare.loc["majority class", "accuracy"] == 0
+
+
+def test_a_model_of_brief_clips_cuts_what_it_is_given(demo, tmp_path):
+    dataset = open_dataset(demo / "casme2")
+    train("flow-svm", dataset.brief(0.05)).save(tmp_path / "model")
+    model = load_model(tmp_path / "model")
+    assert model.predict(dataset[0]) == model.predict(dataset.brief(0.05)[0])
+
+
+def test_a_colon_without_its_space_is_refused(table, mer):
+    printed = mer("evaluate", table, "--method", "flow-svm", "--set", "folds={clips:3}", status=2)
+    assert "needs a space after its colon" in printed.stderr
+
+
+def test_a_wrong_apex_changes_the_flow_and_no_accumulation(demo):
+    clip = open_dataset(demo / "casme2")[0]
+    wrong = clip.with_wrong_apex(0.2)
+    assert abs(wrong.apex_position() - clip.apex_position()) == round(0.2 * clip.length)
+    assert wrong.content_key(with_apex=True) != clip.content_key(with_apex=True)
+    assert wrong.content_key(with_apex=False) == clip.content_key(with_apex=False)

@@ -69,6 +69,21 @@ def test_pedfes_clips_keep_both_sheets_columns(tmp_path):
     assert first.columns["mean_fear"] is None
 
 
+@pytest.mark.parametrize(
+    ("sheet", "old", "new", "message"),
+    [
+        ("Supplemental_Material_T1", "5,F,5_fs_1", "2,F,5_fs_1", "pedfe/02/5_fs_1: the sheet lists it"),
+        ("combined_results", "0.25", "0.25\n1_fs_1,0.5", "line 3, gives 1_fs_1 other values"),
+        ("combined_results", "1_fs_1", "1_fs_1.avi", "names no clip"),
+    ],
+)
+def test_a_sheet_at_odds_with_the_clips_stops_the_run(tmp_path, sheet, old, new, message):
+    file = pedfe(tmp_path) / f"data/{sheet}.csv"
+    file.write_text(file.read_text().replace(old, new))
+    with pytest.raises(UserError, match=message):
+        open_dataset(tmp_path, cropped=True)
+
+
 def test_a_copy_without_the_other_people_says_so_once(tmp_path):
     for file in pedfe(tmp_path).glob("data/*/[34]*.avi"):
         file.unlink()

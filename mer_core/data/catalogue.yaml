@@ -144,9 +144,9 @@ dfme:
 pedfe:
   title: PEDFE
   paths: ["{clip}"]
-  names: { clip: '\d+_[dfprst][gs]_\d+' }
+  names: { clip: '(?P<subject>\d+)_[dfprst][gs]_\d+' }
   columns: { clip: [PEDFE_code] }
-  further_sheets: [combined_results.csv] # Py-Feat's scores, in the public copy
+  further_sheets: [combined_results] # Py-Feat's scores, in the public copy
   labels: [anger, disgust, fear, happiness, sadness, surprise]
   default_protocol: design
   protocols:

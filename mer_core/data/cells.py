@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from mer_core.data.names import bare, plain
 from mer_core.errors import UserError, unknown
@@ -14,13 +15,21 @@ Value = float | str | None
 class Cells(dict[str, Value]):
     """A clip's cells in its sheet's other columns. A title is found in any letter case and spacing."""
 
+    def _own_spelling(self, title: object) -> str | None:
+        return next((own for own in self if bare(own) == bare(str(title))), None)
+
     def __missing__(self, title: str) -> Value:
-        for own, value in self.items():
-            if bare(own) == bare(title):
-                return value
+        if own := self._own_spelling(title):
+            return self[own]
         if not self:
             raise UserError(f"there is no column '{title}': this clip has no sheet with other columns")
         raise UserError(unknown("column", title, self))
+
+    def __contains__(self, title: object) -> bool:
+        return self._own_spelling(title) is not None
+
+    def get(self, title: str, default: Any = None) -> Any:
+        return self[title] if title in self else default  # noqa: SIM401
 
 
 def is_blank(cell: str) -> bool:

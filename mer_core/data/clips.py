@@ -62,6 +62,8 @@ class Clip:
     windows: np.ndarray | None = field(default=None, repr=False)  # where to crop; see face.crop
     generated: bool = field(default=False, repr=False)  # drawn by the demo
     brief: float = field(default=0, repr=False)  # the seconds to which it was cut, if it was
+    faceless: int = field(default=0, repr=False)  # frames that were left out, since the face was lost
+    apex_error: float = field(default=0, repr=False)  # a signed share of its length; see `with_wrong_apex`
     # Set by `warped`: (T, 2, 3), a map of each crop onto itself.
     warps: np.ndarray | None = field(default=None, repr=False)
 
@@ -103,7 +105,7 @@ class Clip:
 
     def cut_at(self, start: int, seconds: float) -> "Clip":
         """Return `seconds` of the clip, from just before the position `start`."""
-        count = round(seconds * self.fps)
+        count = max(2, round(seconds * self.fps))
         lead = round(min(_LEAD_SECONDS, seconds / 3) * self.fps)
         first = max(0, min(start - lead, self.length - count))
         cut = self.only(list(range(self.length))[first : first + count])
@@ -140,19 +142,18 @@ class Clip:
 
     def apex_position(self, head: Head = "affine") -> int:
         """Return the apex as a position in `frames()`: annotated, or else estimated from the motion."""
-        if annotated := self.annotated_apex():
-            return annotated
-        return int(_estimated_apex(self, head))
+        apex = self.annotated_apex() or int(_estimated_apex(self, head))
+        return int(np.clip(apex + round(self.apex_error * self.length), 1, self.length - 1))
 
     def with_apex(self, position: int) -> "Clip":
         """Return the clip with its apex at this position, kept between the second frame and the last."""
         numbers = self.require_footage().numbers
-        return replace(self, apex=numbers[int(np.clip(position, 1, len(numbers) - 1))])
+        return replace(self, apex=numbers[int(np.clip(position, 1, len(numbers) - 1))], apex_error=0)
 
     def with_wrong_apex(self, share: float) -> "Clip":
         """Return the clip with its apex moved by this share of its length. Its content decides which way."""
         direction = np.random.default_rng(int(self.digest[:8], 16)).choice([-1, 1])
-        return self.with_apex(self.apex_position() + direction * round(share * self.length))
+        return replace(self, apex_error=float(direction * share))
 
     def warped(self, warps: np.ndarray) -> "Clip":
         """Return the clip with each crop moved by its own affine map.
@@ -177,7 +178,7 @@ class Clip:
         """Return all that an input can depend on."""
         if self.footage is None:
             return [self.digest]
-        return [self._content(), self.fps, self.annotated_apex() if with_apex else None]
+        return [self._content(), self.fps, (self.annotated_apex(), self.apex_error) if with_apex else None]
 
 
 def remembered(most_bytes: float) -> Callable[[Callable[..., np.ndarray]], Callable[..., np.ndarray]]:

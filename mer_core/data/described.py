@@ -69,13 +69,23 @@ def read_coding_sheet(path: Path, description: Description) -> CodingSheet:
     return CodingSheet(path, own, sheet.other_columns())
 
 
-def _further_columns(description: Description, folders: Iterable[Path]) -> dict[str, Cells]:
-    """Return what the description's further sheets say of each clip, by its name."""
-    names, found = list(map(plain, description.further_sheets)), defaultdict[str, Cells](Cells)
-    for file in sorted(file for folder in folders for file in folder.iterdir() if plain(file.name) in names):
+def _further_columns(description: Description, sheets: Sequence[CodingSheet]) -> dict[str, Cells]:
+    """Return what the description's further sheets say of each clip, by its name. Any format will do."""
+    stems = {plain(Path(name).stem if is_sheet(name) else name) for name in description.further_sheets}
+    beside = {file for sheet in sheets for file in sheet.path.parent.iterdir() if is_sheet(file.name)}
+    listed, found = set().union(*(sheet.clips() for sheet in sheets)), defaultdict[str, Cells](Cells)
+    for file in sorted(file for file in beside if plain(file.stem) in stems):
         sheet = read_sheets(file, {"clip": _titles(description)["clip"]}, ["clip"])[0]
+        names = {line: loose(row["clip"]) for line, row in sheet.rows.items()}
+        if listed.isdisjoint(names.values()):
+            raise UserError(f"{file.name} names no clip of the coding sheet: correct it, or move it away")
         for line, cells in sheet.other_columns().items():
-            found[loose(sheet.rows[line]["clip"])].update(cells)
+            known = found[names[line]]
+            if any(known.get(title, value) != value for title, value in cells.items()):
+                raise UserError(
+                    f"{file.name}, line {line}, gives {names[line]} other values than an earlier row"
+                )
+            known.update(cells)
     return found
 
 
@@ -251,7 +261,7 @@ def _join(
     by_name = defaultdict(list)
     for folder in copy.folders:
         by_name[folder.subject, loose(folder.name), loose(folder.onset)].append(folder)
-    further = _further_columns(description, {sheet.path.parent for sheet in sheets})
+    further = _further_columns(description, sheets)
     empty_cells = dict.fromkeys(title for cells in further.values() for title in cells)
     rows = [(sheet, line, row) for sheet in sheets for line, row in sheet.rows.items()]
     findings = merged_spellings(dataset, [row["subject"] for *_, row in rows if "subject" in row])

@@ -69,10 +69,15 @@ def require_inside(box: Box, rows: int, columns: int) -> Box:
 def as_inspected(clip: Clip, record: dict[str, Any]) -> Clip:
     """Return the clip with its crop, and without the frames that are black or lack the face."""
     footage = clip.require_footage().only(record["kept"])
+    left_out = set(clip.require_footage().numbers) - set(footage.numbers)
+    has_apex = (
+        clip.apex and footage.numbers[0] < clip.apex <= footage.numbers[-1] and clip.apex not in left_out
+    )
     return replace(
         clip,
         footage=footage,
-        apex=clip.apex if clip.apex and footage.numbers[0] < clip.apex <= footage.numbers[-1] else None,
+        apex=clip.apex if has_apex else None,
+        faceless=record["faceless"],
         prints=frozenset(record["prints"]),
         windows=None if record["windows"] is None else np.array(record["windows"]).view(complex),
     )

@@ -125,6 +125,12 @@ class DualBranch(AccumulationSettings, Branched):
         return 1 if epochs_done < self.halve_after else 0.5
 
     @property
+    def our_choices(self) -> str:
+        return super().our_choices + (
+            "" if self.shared_mixer else ", and unlike the paper a mixer per branch"
+        )
+
+    @property
     def inputs(self) -> Accumulation:
         return self.shared_with(Accumulation)
 

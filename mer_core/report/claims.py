@@ -1,6 +1,6 @@
 """A paper's claims, each with one measured effect and the verdict that its interval gives."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ from mer_core.errors import UserError, unknown
 from mer_core.grouping import split_runs
 from mer_core.metrics import METRICS, classes_of, people_in, tally
 from mer_core.report import attachments
+from mer_core.report.score_tables import clips_in, held_out_alike
 from mer_core.report.tables import Table
 from mer_core.report.templating import render
 from mer_core.statistics import estimate, is_above_chance
@@ -28,7 +29,8 @@ def contrast(results: pd.DataFrame, weights: Mapping[str, float], metric: str = 
     ----------
     results : DataFrame
     weights : dict
-        A factor for each variant. {"with": 1, "without": -1} gives the gain of the first.
+        A factor for each variant. {"with": 1, "without": -1} gives the gain of the first. Variants must
+        have the same folds, and the same clips unless the factors on each set of clips sum to zero.
     metric : "uf1", "uar" or "accuracy"
 
     Returns
@@ -49,16 +51,33 @@ def contrast(results: pd.DataFrame, weights: Mapping[str, float], metric: str = 
     found = []
     for data, variants in runs.items():
         if weights.keys() <= variants.keys():
+            _require_comparable(data, variants, weights)
             used = pd.concat(variants[name] for name in weights)
             classes, people = classes_of(used), people_in(used)
             terms = [(weight, tally(variants[name], classes, people)) for name, weight in weights.items()]
             effect = estimate(terms, metric.lower())
-            limits = 100 * (effect.value + effect.margin() * np.array([0, -1, 1]))
+            limits = 100 * (effect.value + np.array([0, -effect.margin(), effect.margin()]))
             at_chance = metric.lower() == "uf1" and not any(is_above_chance(counts) for _, counts in terms)
             found.append((data, *limits, bool(used["synthetic"].any()), effect.p(), at_chance))
     if not found:
         raise UserError(f"no dataset has all of the variants {', '.join(weights)}")
     return pd.DataFrame(found, columns=[*_COLUMNS, "p", "at_chance"])
+
+
+def _require_comparable(
+    data: str, variants: Mapping[str, pd.DataFrame], weights: Mapping[str, float]
+) -> None:
+    """Other folds or other clips would pass for an effect. Two gains may still come from other clips."""
+    names = " and ".join(f"“{name}”" for name in weights)
+    if not held_out_alike(variants[name] for name in weights):
+        raise UserError(f"on {data}, {names} held out different things, so they cannot be compared")
+    sums = defaultdict[frozenset, float](float)
+    for name, weight in weights.items():
+        sums[clips_in(variants[name])] += weight
+    if len(sums) > 1 and not np.allclose(list(sums.values()), 0):
+        raise UserError(
+            f"on {data}, {names} predicted different clips: the weights on each set must sum to 0"
+        )
 
 
 def _by_variant(runs: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
@@ -98,6 +117,9 @@ class Claim:
     def __post_init__(self) -> None:
         if missing := [name for name in _COLUMNS if name not in getattr(self.effects, "columns", ())]:
             raise UserError(f"the effects of “{self.says}” lack the columns {', '.join(missing)}")
+
+        if not isinstance(self.reported, str | Mapping):
+            raise UserError("reported must be a few words, or effects by dataset, as in {'SMIC': 3.8}")
 
     def verdict(self, low: float, high: float) -> str:
         """Return what an interval says. It is undecided for as long as it reaches both sides."""

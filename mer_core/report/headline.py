@@ -71,7 +71,7 @@ def _summary(data: str, variants: dict[str, pd.DataFrame], always: list[str]) ->
         sentence = f"{best} does best of {len(ranked)} methods, with UF1 {uf1[best]}."
         sentence += _lead(gaps_from(variants, best), ranked[1:])
     shown = [name for name in ranked if name == best or variants[name]["variant"].iloc[0] in always]
-    if at_chance := [name for name in shown if not statistics.is_above_chance(counts[name])]:
+    if at_chance := [name for name in ranked if not statistics.is_above_chance(counts[name])]:
         sentence += f" Not detectably above chance: {', '.join(at_chance)}."
     rows = variants[best]
     return {

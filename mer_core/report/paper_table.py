@@ -16,7 +16,7 @@ from mer_core.report.published import (
     row_name,
     why_apart,
 )
-from mer_core.report.score_tables import AT_CHANCE, AT_CHANCE_NOTE, reported_table
+from mer_core.report.score_tables import AT_CHANCE, AT_CHANCE_NOTE, held_out_alike, reported_table
 from mer_core.report.tables import Table, Tables, numbered
 from mer_core.statistics import is_above_chance
 
@@ -111,7 +111,7 @@ def _table(data: str, variants: dict[str, pd.DataFrame], reported: pd.DataFrame,
     notes = ["The highest figure of each column is bold, which does not mean that its lead is detectable."]
     if unfair:
         notes.append("Oracles, and rows whose epoch was picked on the test subject, are never bold.")
-    if len({(rows["held_out"].iloc[0], rows["folds"].iloc[0]) for rows in variants.values()} - {("", 0)}) > 1:
+    if not held_out_alike(variants.values()):
         notes.append("The rows held out different things, so they cannot be compared.")
     if len(reported) and (choices := choices_note(variants)):
         notes.append(choices)

@@ -32,6 +32,15 @@ Grouping = str | Callable[[Clip], object]
 Variants = Mapping[str, pd.DataFrame]  # one dataset's runs by name
 
 
+def _before_splitting(results: pd.DataFrame) -> pd.DataFrame:
+    """Note each row's majority class, which a part of its run could not tell."""
+    results = with_facts(results)
+    if "majority" in results:
+        return results
+    runs = results.groupby(["data", "protocol", "variant", "held_out", "folds"])
+    return results.assign(majority=pd.concat(statistics.majority_class(rows) for _, rows in runs))
+
+
 def by_source(results: pd.DataFrame) -> pd.DataFrame:
     """Return results followed by each composite's rows again, under the dataset that each clip came from.
 
@@ -39,7 +48,7 @@ def by_source(results: pd.DataFrame) -> pd.DataFrame:
     ----------
     results : DataFrame
     """
-    results = with_facts(results)
+    results = _before_splitting(results)
     parts = results[results.groupby("data")["dataset"].transform("nunique") > 1].sort_values(
         "dataset", kind="stable"
     )
@@ -57,7 +66,8 @@ def groups_of(datasets: Iterable[Dataset], by: Grouping) -> dict[tuple[str, str]
     for dataset in datasets:
         for clip in dataset:
             value = clip.columns[by] if isinstance(by, str) else by(clip)
-            text = "empty" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value)
+            text = f"{value:.15g}" if isinstance(value, float) else str(value)
+            text = "empty" if value is None or text == "nan" else text
             text = spellings.setdefault(plain(text), text)  # Posed and posed are one group
             groups[dataset.title, clip.id] = f"{by}: {text}" if isinstance(by, str) else text
     if len(spellings) > _MOST_GROUPS:
@@ -84,7 +94,7 @@ def by_group(results: pd.DataFrame, data: Dataset | Iterable[Dataset], by: Group
     DataFrame
         The same rows. Each has its `group`, which also ends its `data`.
     """
-    results, groups = with_facts(results), groups_of([data] if isinstance(data, Dataset) else data, by)
+    results, groups = _before_splitting(results), groups_of([data] if isinstance(data, Dataset) else data, by)
     ids = results["dataset"] + "/" + results["subject"] + "/" + results["clip"]
     group = pd.Series(map(groups.get, zip(results["data"], ids, strict=True)))
     if len(strangers := results["data"][group.isna()]):
@@ -135,14 +145,17 @@ def score_intervals(results: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def clips_in(rows: pd.DataFrame) -> frozenset[tuple]:
+    return frozenset(rows.filter(["dataset", "subject", "clip", "label"]).itertuples(index=False))
+
+
+def held_out_alike(runs: Iterable[pd.DataFrame]) -> bool:
+    """Return whether these runs held out the same things, as far as is known."""
+    return len({(rows["held_out"].iloc[0], rows["folds"].iloc[0]) for rows in runs} - {("", 0)}) < 2
+
+
 def can_be_paired(first: pd.DataFrame, second: pd.DataFrame) -> bool:
-    """Return whether two runs predicted the same clips, and held out the same things as far as is known."""
-
-    def clips(rows: pd.DataFrame) -> set[tuple]:
-        return set(rows.filter(["dataset", "subject", "clip", "label"]).itertuples(index=False))
-
-    held_out = {(rows["held_out"].iloc[0], rows["folds"].iloc[0]) for rows in (first, second)}
-    return len(held_out - {("", 0)}) < 2 and clips(first) == clips(second)
+    return held_out_alike([first, second]) and clips_in(first) == clips_in(second)
 
 
 def gaps_from(variants: Variants, against: str) -> pd.DataFrame:
@@ -150,12 +163,13 @@ def gaps_from(variants: Variants, against: str) -> pd.DataFrame:
 
     The correction is the same whichever run is chosen, so a table and a headline agree on every pair.
     """
-    counts, tests = tallies(variants), len(variants) - 1
+    counts = tallies(variants)
     gaps = {
         name: statistics.gap(counts[name], counts[against])
         for name in variants
         if name != against and can_be_paired(variants[name], variants[against])
     }
+    tests = len(gaps)
     rows = [(100 * gap.value, 100 * gap.margin(tests), gap.p(tests)) for gap in gaps.values()]
     return pd.DataFrame(rows, list(gaps), ["uf1_gap", "uf1_gap_margin", "p"], dtype=float)
 
@@ -165,7 +179,7 @@ def _tests(variants: Variants, against: str) -> tuple[pd.DataFrame, str]:
     table, subjects = gaps_from(variants, against), len(people_in(variants[against]))
     if subjects < 2:
         return table[:0], "One subject cannot show any difference."
-    sentences = [_verdict(table, against, subjects, len(variants) - 1)] if len(table) else []
+    sentences = [_verdict(table, against, subjects)] if len(table) else []
     for name in variants:
         if name != against and name not in table.index:
             sentences.append(
@@ -175,10 +189,10 @@ def _tests(variants: Variants, against: str) -> tuple[pd.DataFrame, str]:
     return table, " ".join(sentences)
 
 
-def _verdict(gaps: pd.DataFrame, against: str, subjects: int, tests: int) -> str:
+def _verdict(gaps: pd.DataFrame, against: str, subjects: int) -> str:
     text = f"The gap is UF1 less that of “{against}”, ± half its 95% interval over {subjects} subjects. "
-    if tests > 1:
-        text += f"The interval and p are corrected for {tests} comparisons. "
+    if len(gaps) > 1:
+        text += f"The interval and p are corrected for {len(gaps)} comparisons. "
     clear = gaps[gaps["p"] < statistics.LEVEL]
     found = [f"“{name}” is {'better' if gap > 0 else 'worse'}" for name, gap in clear["uf1_gap"].items()]
     if len(clear) < len(gaps):

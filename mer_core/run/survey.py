@@ -40,7 +40,13 @@ def survey(dataset: Dataset, execution: Execution) -> Dataset:
                 )
                 findings.append(Finding(clip.id, problem, "kept without them", remedy))
             generated = is_generated(clip.footage.path, partial(record.__getitem__, "digest"))
-            clip = replace(as_inspected(clip, record), digest=record["digest"], generated=generated)
+            apex, clip = (
+                clip.apex,
+                replace(as_inspected(clip, record), digest=record["digest"], generated=generated),
+            )
+            if apex != clip.apex:
+                problem = f"its apex {apex} lies in or at the edge of the frames that were left out"
+                findings.append(Finding(clip.id, problem, "estimated for methods that need one", remedy))
         clips.append(clip)
     return Dataset(tuple(clips), dataset.sources, tuple(findings))
 

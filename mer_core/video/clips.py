@@ -52,6 +52,8 @@ def _in_memory(frames: np.ndarray, fps: float | None) -> Footage:
 
 def hint_for(clip: Clip) -> str | None:
     """Return why a model's answer on this clip may mean little, if there is a reason."""
+    if clip.faceless:
+        return f"The face was lost in {clip.faceless} of its frames, which were left out: check the video."
     size = 96
     frames = clip.frames(size, at=np.linspace(0, clip.length - 1, 7).astype(int))
     flows = (cv2.blur(without_head(flow), (9, 9)) for flow in flows_from_first(frames))

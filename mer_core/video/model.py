@@ -49,6 +49,7 @@ class Card(Settings):
     sources: tuple[str, ...]
     synthetic: bool
     precomputed: bool  # some training clips were ready-made inputs
+    brief: float = 0  # the seconds to which all training clips were cut, as new ones then are
     seed: int
     versions: dict[str, str]
 
@@ -100,6 +101,7 @@ class Model:
             sources=tuple(f"{source.title}: {source}" for source in dataset.sources),
             synthetic=dataset.synthetic,
             precomputed=not dataset.has_frames,
+            brief=dataset.brief_seconds if len({clip.brief for clip in dataset}) == 1 else 0,
             seed=fit.seed,
             versions=versions(),
         )
@@ -141,11 +143,17 @@ class Model:
         content = store.weights_as_bytes(self.weights, **{_NOTE: self.card.model_dump_json()})
         write_atomically(require_ours(Path(file).expanduser(), MARK), content)
 
+    def as_trained(self, clip: Clip) -> Clip:
+        """Return the clip cut as the training clips were."""
+        if not self.card.brief or clip.brief or clip.footage is None:
+            return clip
+        return clip.cut_at(clip.movement_start(), self.card.brief)
+
     def inputs(self, clip: Clip) -> np.ndarray:
         """Return a clip's input to this model."""
         if self.method.oracle and clip.units is None:
             raise UserError("this model reads annotated action units: give them with --units, as in 4+7")
-        return self.method.inputs.of(clip)
+        return self.method.inputs.of(self.as_trained(clip))
 
     def probabilities(self, inputs: np.ndarray) -> dict[str, float]:
         """Return each class's probability for one clip's input."""

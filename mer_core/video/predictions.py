@@ -24,7 +24,8 @@ def predict_each(
 
     def prepared(video: Path) -> Any:
         try:
-            return (clip := open_clip(video, **options)), model.inputs(clip), hint_for(clip)
+            clip = model.as_trained(open_clip(video, **options))
+            return clip, model.inputs(clip), hint_for(clip)
         except (UserError, OSError) as error:
             return str(error)
 
