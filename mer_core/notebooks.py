@@ -54,7 +54,7 @@ def read_notebook(file: Path) -> Notebook:
             for each in content["cells"]
         ]
         own = content["metadata"].get("mer", {})
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         cells, own = [], {}
     heading = next(
         (text[2:] for kind, text, _ in cells if kind == "markdown" and text.startswith("# ")), file.stem

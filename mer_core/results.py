@@ -89,7 +89,7 @@ class Notes:
         self.trained_with: set[str] = set()
         self.curves: list[pd.DataFrame] = []
 
-    def __deepcopy__(self, memo: object) -> "Notes":
+    def __deepcopy__(self, memo: object) -> Notes:
         return self  # pandas would copy it at every step
 
 

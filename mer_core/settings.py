@@ -1,14 +1,12 @@
 """Frozen, validated settings that refuse a mistyped name."""
 
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_args, get_origin
+from typing import Any, Self, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from mer_core.errors import UserError, unknown
-
-Kind = TypeVar("Kind", bound="Settings")
 
 
 class Settings(BaseModel):
@@ -40,7 +38,7 @@ class Settings(BaseModel):
         pairs = {name: (value, getattr(default, name)) for name, value in self}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
-    def shared_with(self, kind: type["Kind"]) -> "Kind":
+    def shared_with[Kind: Settings](self, kind: type[Kind]) -> Kind:
         """Return settings of another kind, with our values for the names that both have."""
         return kind(**{name: value for name, value in self if name in kind.model_fields})
 

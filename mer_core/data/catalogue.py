@@ -29,7 +29,7 @@ class Counts(Settings):
             text += " (" + ", ".join(f"{count} {label}" for label, count in self.classes.items()) + ")"
         return text
 
-    def matches(self, found: "Counts") -> bool:
+    def matches(self, found: Counts) -> bool:
         """Return whether the found counts agree with all that these published ones state."""
         same_subjects = self.subjects in (None, found.subjects)
         return self.clips == found.clips and same_subjects and self.classes in ({}, found.classes)

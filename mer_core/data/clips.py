@@ -76,7 +76,7 @@ class Clip:
         """Its subject with its dataset. Subject 01 of two datasets is two people."""
         return f"{self.dataset}/{self.subject}"
 
-    def unlabelled(self, with_units: bool) -> "Clip":
+    def unlabelled(self, with_units: bool) -> Clip:
         """Return the clip as a method may see it. Its name and its other columns may tell the label too."""
         return replace(self, label="", name="", columns=Cells(), units=self.units if with_units else None)
 
@@ -90,7 +90,7 @@ class Clip:
         """The number of its frames."""
         return len(self.require_footage())
 
-    def only(self, positions: list[int]) -> "Clip":
+    def only(self, positions: list[int]) -> Clip:
         """Return the clip cut to these positions, which must ascend."""
         return replace(
             self,
@@ -103,7 +103,7 @@ class Clip:
         """Return the position at which the face is clearly on the move, as the pixels alone show it."""
         return movement_start(aligned_frames(self, ALIGNED_SIZE))
 
-    def cut_at(self, start: int, seconds: float) -> "Clip":
+    def cut_at(self, start: int, seconds: float) -> Clip:
         """Return `seconds` of the clip, from just before the position `start`."""
         count = max(2, round(seconds * self.fps))
         lead = round(min(_LEAD_SECONDS, seconds / 3) * self.fps)
@@ -121,7 +121,7 @@ class Clip:
                 raise UserError("its face has not been located: open the dataset with open_dataset")
             size = crop_size(self.windows[0])
             crops = (cut_out(frame, window, size) for frame, window in zip(crops, self.windows, strict=True))
-        return crops if self.warps is None else map(_warp, crops, self.warps)
+        return crops if self.warps is None else map(_warp, crops, self.warps, strict=True)
 
     def frames(self, size: int, colour: bool = False, at: list[int] | np.ndarray | None = None) -> np.ndarray:
         """Return the face as uint8 frames: (T, size, size) grey, or (T, size, size, 3) RGB.
@@ -145,17 +145,17 @@ class Clip:
         apex = self.annotated_apex() or int(_estimated_apex(self, head))
         return int(np.clip(apex + round(self.apex_error * self.length), 1, self.length - 1))
 
-    def with_apex(self, position: int) -> "Clip":
+    def with_apex(self, position: int) -> Clip:
         """Return the clip with its apex at this position, kept between the second frame and the last."""
         numbers = self.require_footage().numbers
         return replace(self, apex=numbers[int(np.clip(position, 1, len(numbers) - 1))], apex_error=0)
 
-    def with_wrong_apex(self, share: float) -> "Clip":
+    def with_wrong_apex(self, share: float) -> Clip:
         """Return the clip with its apex moved by this share of its length. Its content decides which way."""
         direction = np.random.default_rng(int(self.digest[:8], 16)).choice([-1, 1])
         return replace(self, apex_error=float(direction * share))
 
-    def warped(self, warps: np.ndarray) -> "Clip":
+    def warped(self, warps: np.ndarray) -> Clip:
         """Return the clip with each crop moved by its own affine map.
 
         `warps` is (T, 2, 3). It takes a point (x, y, 1), measured from the crop's centre in crop widths,

@@ -90,22 +90,22 @@ class Dataset:
     def __repr__(self) -> str:
         return f"{self.title}: {self.counts}"
 
-    def select(self, predicate: Callable[[Clip], object], name: str = "") -> "Dataset":
+    def select(self, predicate: Callable[[Clip], object], name: str = "") -> Dataset:
         """Return a dataset of the clips for which `predicate(clip)` is true. `name` goes in its title."""
         clips = [clip for clip in self if predicate(clip)]
         return self._changed(clips, name or f"{len(clips)} clips selected")
 
-    def relabel(self, function: Callable[[Clip], object], name: str = "") -> "Dataset":
+    def relabel(self, function: Callable[[Clip], object], name: str = "") -> Dataset:
         """Return a dataset in which `function(clip)` is each clip's class. None leaves a clip out."""
         labels = {clip: function(clip) for clip in self}
         clips = [replace(clip, label=str(label)) for clip, label in labels.items() if label is not None]
         return self._changed(clips, name or "relabelled as " + ", ".join(sorted({c.label for c in clips})))
 
-    def transform(self, function: Callable[[Clip], Clip], name: str) -> "Dataset":
+    def transform(self, function: Callable[[Clip], Clip], name: str) -> Dataset:
         """Return a dataset of `function(clip)` for each clip. `name` goes in its title."""
         return self._changed(list(map(function, self)), name)
 
-    def brief(self, seconds: float) -> "Dataset":
+    def brief(self, seconds: float) -> Dataset:
         """Return a dataset in which each clip is cut to the first `seconds` of its movement.
 
         The start is found from the pixels alone. A clip that is no longer than this stays whole.
@@ -128,12 +128,12 @@ class Dataset:
         """The length to which `brief` has cut its clips, or 0."""
         return max((clip.brief for clip in self), default=0)
 
-    def _changed(self, clips: Sequence[Clip], change: str) -> "Dataset":
+    def _changed(self, clips: Sequence[Clip], change: str) -> Dataset:
         if not clips:
             raise UserError(f"no clip of {self.title} is left")
         return replace(self, clips=tuple(clips), changes=(*self.changes, change))
 
-    def pretrained_on(self, clips: Iterable[Clip]) -> "Dataset":
+    def pretrained_on(self, clips: Iterable[Clip]) -> Dataset:
         """Return this dataset with other people's clips, on which MADFN pre-trains once for all folds."""
         return replace(self, pretraining=tuple(clips)).require_sound()
 
@@ -179,7 +179,7 @@ class Dataset:
         own = {each for source in self.sources for each in (source.name, *source.datasets)}
         return dataset_name(name) in own or plain(name) in map(plain, own)
 
-    def part(self, source: Source) -> "Dataset":
+    def part(self, source: Source) -> Dataset:
         """Return the clips that one of its sources gave."""
         return Dataset(tuple(clip for clip in self if clip.dataset in source.datasets), (source,))
 
@@ -215,7 +215,7 @@ class Dataset:
         fatal = [str(finding) for finding in self.all_findings if finding.fatal]
         return "\n  ".join([f"{self.title} cannot be used as it is:", *fatal]) if fatal else ""
 
-    def require_sound(self) -> "Dataset":
+    def require_sound(self) -> Dataset:
         if faults := self.faults():
             raise UserError(faults)
         return self

@@ -26,7 +26,7 @@ class Entry:
     holds: str = "either"  # "clip", "renumbered clip", or a "recording" that the sheet must cut
     fault: str = "the sheet lists it, but it has no folder or video"  # if it has no frames
 
-    def within(self, holds: str, cropped: bool) -> "Entry":
+    def within(self, holds: str, cropped: bool) -> Entry:
         """Return the entry with what is known of its whole copy of the dataset."""
         return replace(self, clip=replace(self.clip, cropped=cropped), holds=holds)
 

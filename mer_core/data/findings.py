@@ -13,15 +13,15 @@ class Finding:
     fatal: bool = False
 
     @classmethod
-    def fault(cls, where: str, problem: object, remedy: str) -> "Finding":
+    def fault(cls, where: str, problem: object, remedy: str) -> Finding:
         return cls(where, str(problem), "stops every run", remedy, fatal=True)
 
     @classmethod
-    def bad_clip(cls, clip: str, problem: object, remedy: str = "Put it right") -> "Finding":
+    def bad_clip(cls, clip: str, problem: object, remedy: str = "Put it right") -> Finding:
         return cls.fault(clip, problem, f'{remedy}, or leave the clip out with --exclude "{clip}"')
 
     @classmethod
-    def bad_line(cls, sheet: str, line: int, empty: Sequence[str]) -> "Finding":
+    def bad_line(cls, sheet: str, line: int, empty: Sequence[str]) -> Finding:
         problem = f"it has no {' and no '.join(empty)}"
         return cls.fault(f"{sheet}, line {line}", problem, "Complete or remove the row")
 

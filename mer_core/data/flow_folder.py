@@ -30,7 +30,7 @@ _DESCRIPTION = Description(
 def read_flow_sheet(path: Path) -> Sheet | None:
     try:
         return read_sheets(path, _COLUMNS, list(_COLUMNS))[0]
-    except (UserError, OSError):
+    except UserError, OSError:
         return None
 
 

@@ -28,7 +28,7 @@ class Footage:
     held: tuple[np.ndarray, ...] = field(default=(), repr=False, compare=False)  # decoded: grey, or RGB
 
     @classmethod
-    def of(cls, frames: Iterable[np.ndarray]) -> "Footage":
+    def of(cls, frames: Iterable[np.ndarray]) -> Footage:
         """Make footage of frames that lie in no file."""
         held = tuple(frames)
         return cls(_NOWHERE, tuple(range(1, len(held) + 1)), held=held)
@@ -46,19 +46,19 @@ class Footage:
             return self.stated_fps
         return round(float((last - first) / seconds), 3)
 
-    def between(self, first: int, last: int) -> "Footage":
+    def between(self, first: int, last: int) -> Footage:
         if isinstance(self.numbers, range):
             start, stop = max(first, self.numbers.start), min(last + 1, self.numbers.stop)
             return replace(self, numbers=range(start, stop))
         return self.only(at for at, number in enumerate(self.numbers) if first <= number <= last)
 
-    def only(self, positions: Iterable[int]) -> "Footage":
+    def only(self, positions: Iterable[int]) -> Footage:
         kept = list(positions)
         names = tuple(self.names[at] for at in kept) if self.names else ()
         held = tuple(self.held[at] for at in kept) if self.held else ()
         return replace(self, numbers=tuple(self.numbers[at] for at in kept), names=names, held=held)
 
-    def holding(self, most_bytes: int) -> "Footage":
+    def holding(self, most_bytes: int) -> Footage:
         """Return the footage with its grey frames decoded once and for all, if they fit."""
         frames = self.read()
         if (first := next(frames, None)) is None or first.nbytes * len(self) > most_bytes:

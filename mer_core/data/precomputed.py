@@ -21,7 +21,7 @@ def list_precomputed(path: Path, name: str) -> Listing:
     try:
         with np.load(path) as archive:
             arrays = {plain(key): archive[key] for key in archive}
-    except (ValueError, TypeError, EOFError, BadZipFile):
+    except ValueError, TypeError, EOFError, BadZipFile:
         raise UserError(
             f"{path.name} is not an .npz of plain arrays: store text with dtype str, not object"
         ) from None

@@ -17,8 +17,6 @@ VIDEO_SUFFIXES = (
     *(".mts", ".m2ts", ".ts", ".dv", ".flv", ".3gp", ".mxf"),
 )
 _SLACK = 3  # frames by which a sound file may fall short of the length that it states
-# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told not to.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 @contextmanager
@@ -26,7 +24,7 @@ def opened(path: Path) -> Iterator[tuple[Any, Any]]:
     """Give the container and its video stream."""
     try:
         # A playlist could name other files or addresses, so only this one file may be opened.
-        container = av.open(f"file:{path}", options={"protocol_whitelist": "file"}, **_ANY_TAGS)
+        container = av.open(f"file:{path}", options={"protocol_whitelist": "file"})
     except av.FFmpegError:
         raise UserError(f"{path.name} is not a readable video: it is cut short, or of another kind") from None
     with container:

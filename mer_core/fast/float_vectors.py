@@ -48,7 +48,9 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
 
 def _lane_by_lane(operation: Callable, result: _Vector, instruction: Callable) -> None:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return instruction(builder)(*map(partial(_as_vector, context, builder), args, signature.args))
+        return instruction(builder)(
+            *map(partial(_as_vector, context, builder), args, signature.args, strict=True)
+        )
 
     type_callable(operation)(lambda _: lambda a, b: result if _FLOATS in (a, b) else None)
     for operands in [(_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)]:
@@ -76,7 +78,7 @@ def filled(_: Any, number: Any) -> tuple[Any, Any]:
 @_intrinsic
 def where(_: Any, condition: Any, then: Any, otherwise: Any) -> tuple[Any, Any]:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(*map(partial(_as_vector, context, builder), args, signature.args))
+        return builder.select(*map(partial(_as_vector, context, builder), args, signature.args, strict=True))
 
     return _FLOATS(condition, then, otherwise), build
 

@@ -186,7 +186,7 @@ class Method(Stage):
         return self.inputs.reads_annotated_units
 
     @property
-    def control(self) -> "Method | None":
+    def control(self) -> Method | None:
         """What must be shown beside an oracle."""
         return None
 

@@ -1,7 +1,5 @@
 """Your own network or scikit-learn estimator as a method."""
 
-from __future__ import annotations
-
 import inspect
 import runpy
 import sys
@@ -176,7 +174,7 @@ def model_arguments(model: Any) -> dict[str, Any]:
         return (model() if isinstance(model, type) else model).get_params()
     try:
         parameters = list(inspect.signature(model).parameters.values())[1:]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return {}
     return {"**" if each.kind is each.VAR_KEYWORD else each.name: each.default for each in parameters}
 

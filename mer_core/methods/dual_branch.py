@@ -1,7 +1,5 @@
 """The magnification paper's method, and our variant of it."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """MADFN: a masked vision transformer on the apex frame, fused with action units."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,11 +13,10 @@ from torch import Tensor, nn
 
 from mer_core.methods.base import TrainingSet, Weights
 
-Batch = TypeVar("Batch")
 Schedule = Callable[[float], float]  # from the epochs done so far to a factor on the learning rate
 
 
-def train(
+def train[Batch](
     network: nn.Module,
     loss: Callable[[Batch], Tensor],
     batches: Iterable[Sequence[Batch]],
@@ -44,7 +43,7 @@ def train(
 
 def fit_network(
     method: Any, network: nn.Module, training: TrainingSet, device: str
-) -> Iterator["NetworkPredictor"]:
+) -> Iterator[NetworkPredictor]:
     """Train a new network as its NetworkMethod says, and yield it after each epoch."""
     inputs, targets = arguments(training.inputs, device), torch.as_tensor(training.targets).to(device)
     class_weights = weigh_classes(training, method.balanced).to(device)

@@ -51,7 +51,7 @@ def _read_listing(folder: Path) -> tuple[str, dict[str, Entry]] | None:
     try:
         saved = json.loads((folder / _LISTING).read_bytes())
         return saved["key"], {name: Entry(**entry) for name, entry in saved["pages"].items()}
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except OSError, ValueError, KeyError, TypeError, AttributeError:
         return None
 
 

@@ -100,7 +100,7 @@ class Kernels:
     def __init__(self) -> None:
         self._shared: _Kernel | None = _Kernel()  # it starts while the data is being checked
 
-    def __enter__(self) -> "Kernels":
+    def __enter__(self) -> Kernels:
         return self
 
     def __exit__(self, *_: object) -> None:

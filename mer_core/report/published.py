@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -27,7 +26,7 @@ _COLUMNS = {
     "cite": ("cite", "citation", "citekey"),
 }
 
-Reported: TypeAlias = str | Path | pd.DataFrame | Iterable[str | Path | pd.DataFrame] | None
+type Reported = str | Path | pd.DataFrame | Iterable[str | Path | pd.DataFrame] | None
 
 
 @cache

@@ -51,7 +51,7 @@ class ClusterWorkers(Workers):
             parcels = [send(task=bare), *(each for _, each in self._sent[slot])]
             executor = self._client.get_executor(workers=[slot], allow_other_workers=True, pure=False)
             return executor.submit(_run, work, self._device, self._topic, *parcels)
-        except (OSError, CancelledError):  # the worker has just gone
+        except OSError, CancelledError:  # the worker has just gone
             lost: Future = Future()
             lost.set_exception(CancelledError())
             return lost

@@ -18,7 +18,7 @@ def _connect(address: str) -> Any:
     make_client = deferred.distributed.Client
     try:
         return make_client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise UserError(f"no Dask scheduler answers at {address}") from None
 
 

@@ -21,7 +21,7 @@ class Fit:
     recipe: str  # the key of the stage's settings, code and precision
     training: Sequence[Sample]
     seed: int = 0
-    parent: "Fit | None" = None  # the pre-training that it starts from
+    parent: Fit | None = None  # the pre-training that it starts from
     held_out: Sequence[Sample] = ()
     keep_weights: bool = False
     every_epoch: bool = False  # record the predictions after each epoch
@@ -84,10 +84,10 @@ class Fit:
             return self.weights_key
         return key_of(self.weights_key, [sample.key for sample in self.held_out])
 
-    def seeded(self, seed: int) -> "Fit":
+    def seeded(self, seed: int) -> Fit:
         return replace(self, seed=seed, parent=self.parent.seeded(seed) if self.parent else None)
 
-    def holding_out(self, people: Collection[str]) -> "Fit":
+    def holding_out(self, people: Collection[str]) -> Fit:
         """Return the fit, and its pre-training, on everybody else. It predicts these people's clips."""
         others = [sample for sample in self.training if sample.clip.person not in people]
         theirs = [sample for sample in self.training if sample.clip.person in people]

@@ -4,7 +4,6 @@ import hashlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -17,8 +16,6 @@ from mer_core.run.execution import Execution
 from mer_core.run.keys import input_code_key, key_of
 from mer_core.run.own_code import OwnCode, imported_afresh
 from mer_core.run.threads import map_on_threads
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +30,7 @@ class Sample:
 _LOADED: WeakValueDictionary[object, Sample] = WeakValueDictionary()
 
 
-def map_clips(
+def map_clips[Result](
     work: Callable[[Clip], Result], clips: Sequence[Clip], description: str, execution: Execution
 ) -> list[Result]:
     """Apply `work` to every clip. Those that it refuses are named together."""

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,6 @@ CHECKPOINT_SECONDS = 30  # at least so long between two checkpoints
 _CHECKPOINT_SHARE = 0.025  # of the time, at most
 _DISK_BYTES_A_SECOND = 1e8  # assumed until the first checkpoint has been timed
 
-Round = TypeVar("Round")
 Tick = Callable[[float], None]  # tells the progress bar of so many FLOPs
 Arrays = Mapping[str, np.ndarray]  # inputs by their keys
 Result = tuple[dict[str, Any], Weights | None]  # a fit's record, and its weights if they are kept
@@ -39,7 +38,7 @@ class Job:
     every_epoch: bool
 
     @classmethod
-    def of(cls, fit: Fit) -> "Job":
+    def of(cls, fit: Fit) -> Job:
         return cls(
             fit.key,
             fit.name,
@@ -133,7 +132,7 @@ def checkpoint_interval(seconds_to_save: float) -> float:
     return max(CHECKPOINT_SECONDS, seconds_to_save / _CHECKPOINT_SHARE)
 
 
-def _ticking(rounds: Iterable[Round], count: int, tick: Tick) -> Iterator[Round]:
+def _ticking[Round](rounds: Iterable[Round], count: int, tick: Tick) -> Iterator[Round]:
     """Tick off each round's share of the whole."""
     left = count
     for each in rounds:

@@ -120,7 +120,7 @@ class OwnCode:
             return (thing.detach().cpu().numpy(),)
         try:
             recipe = thing.__reduce_ex__(4)
-        except (TypeError, pickle.PicklingError):
+        except TypeError, pickle.PicklingError:
             return repr(thing)  # at worst it holds an address, and trains again
         if isinstance(recipe, str):  # pickled by name, as compiled functions are
             return recipe, getattr(thing, "__wrapped__", None)
@@ -168,7 +168,7 @@ def _own_source(name: str) -> tuple[bytes, str] | None:
     top, *below = name.split(".")
     try:
         spec = find_spec(top) if top.isidentifier() else None
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return None
     if not spec or not any(map(_is_own_place, [spec.origin, *(spec.submodule_search_locations or ())])):
         return None

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 import numpy as np
@@ -21,8 +21,6 @@ from mer_core.files import draft_of, replacing, writing_to
 
 FORMAT = 1  # of the JSON records
 _VERIFIED_BYTES = 20e6
-
-Value = TypeVar("Value")
 
 
 def store_folder() -> Path:
@@ -47,11 +45,11 @@ def _save(kind: str, name: str, content: bytes) -> None:
         draft.write_bytes(content)
 
 
-def _load(name: str, parse: Callable[[bytes], Value | None]) -> Value | None:
+def _load[Value](name: str, parse: Callable[[bytes], Value | None]) -> Value | None:
     """Return None for an entry that is absent or damaged: either way it is computed again."""
     try:
         return parse((store_folder() / name).read_bytes())
-    except (OSError, ValueError, EOFError):
+    except OSError, ValueError, EOFError:
         return None
 
 
@@ -131,7 +129,7 @@ def weight_notes(key: str) -> dict[str, str] | None:
     try:
         with safetensors.safe_open(_weights_file(key), "numpy") as stream:
             return stream.metadata() or {}
-    except (OSError, safetensors.SafetensorError):
+    except OSError, safetensors.SafetensorError:
         return None
 
 
@@ -160,7 +158,7 @@ def try_lock(key: str, seconds: float = 0) -> Callable[[], None] | None:
         lock.acquire(timeout=seconds)
     except filelock.Timeout:
         return None
-    except (NotImplementedError, OSError):
+    except NotImplementedError, OSError:
         # Some clusters' file systems have no locks. At worst, two runs then compute the same entry.
         return lambda: None
     return lock.release

@@ -39,7 +39,7 @@ class Task:
     version: str = field(default_factory=version_key)
 
     @classmethod
-    def of(cls, fits: Sequence[Fit], pretrained: Weights | None = None, packed: bool = True) -> "Task":
+    def of(cls, fits: Sequence[Fit], pretrained: Weights | None = None, packed: bool = True) -> Task:
         stage, own_code = fits[0].stage, OwnCode(fits[0].stage)
         arrays = {sample.key: sample.inputs for fit in fits for sample in [*fit.training, *fit.held_out]}
         stage_to_send = pack(stage, own_code) if packed else stage

@@ -5,16 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import TypeVar
 
 import cv2
 from threadpoolctl import ThreadpoolController
 
 from mer_core.run.execution import Execution
 from mer_core.run.progress import progress_bar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @lru_cache(maxsize=1)
@@ -35,7 +31,7 @@ def serial_libraries() -> Iterator[None]:
         cv2.setNumThreads(opencv_threads)
 
 
-def map_on_threads(
+def map_on_threads[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], description: str, execution: Execution
 ) -> list[Result]:
     if execution.workers == 0:

@@ -82,7 +82,7 @@ class Model:
         self.held_out = [sample.clip for sample in fit.held_out] if fit else []
 
     @classmethod
-    def of(cls, fit: Fit, dataset: Dataset) -> "Model":
+    def of(cls, fit: Fit, dataset: Dataset) -> Model:
         method = fit.stage
         assert isinstance(method, Method)
         crop = f"upright, two pupil distances wide, {CROP_WIDTH}:{CROP_HEIGHT}, without black frames"
@@ -209,7 +209,7 @@ def load_model(file: str | Path, method: Method | None = None) -> Model:
         weights, notes = store.read_weights(path)
         written = json.loads(notes[_NOTE])
         is_newer = written["format"] > FORMAT
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         raise UserError(f"{path.name} is not a model written by `mer train`, or it is damaged") from None
     if is_newer:
         raise UserError(
@@ -219,7 +219,7 @@ def load_model(file: str | Path, method: Method | None = None) -> Model:
     model = Model(card, _built_in(card, method) if card.built_in else _own(card, method), lambda: weights)
     try:
         _ = model.predictor
-    except (RuntimeError, KeyError, TypeError):
+    except RuntimeError, KeyError, TypeError:
         raise UserError(f"the weights in {path.name} do not fit its method's settings") from None
     return model
 
