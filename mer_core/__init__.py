@@ -21,6 +21,7 @@ _NAMES = {
     "methods.base": ["Method", "TrainingSet"],
     "methods.baselines": ["BiWoof", "FlowSvm", "LbpTop", "OffApexnet", "Ststnet"],
     "methods.custom": ["Custom"],
+    "methods.custom_inputs": ["Stored"],
     "methods.dual_branch": ["Directed", "DualBranch"],
     "methods.flow_best": ["FlowBest"],
     "methods.inputs": [

@@ -20,6 +20,13 @@ class DryRun(UserError):
         self.costs, self.guesses = costs or {}, guesses
 
 
+class Stopped(KeyboardInterrupt):
+    """The user has stopped a run."""
+
+    def _render_traceback_(self) -> list[str]:
+        return ["Stopped. Finished folds are kept, so running again goes on from here."]
+
+
 class CannotWrite(UserError):
     """The disk's fault, and no clip's."""
 

@@ -23,10 +23,12 @@ from mer_core.run import estimates
 from mer_core.run.backlog import unfinished
 from mer_core.run.execution import Execution
 from mer_core.run.fits import Fit, fit_on
+from mer_core.run.inputs import one_run
+from mer_core.run.own_code import OwnCode
 from mer_core.run.scheduler import run
-from mer_core.selection import candidates_of, inner_folds, winners
+from mer_core.selection import Best, candidates_of, inner_folds, winners
 from mer_core.variants import Variant, as_method, pair_up
-from mer_core.video.model import Model
+from mer_core.video.model import Model, marks_of
 
 Folds = int | Mapping[str, int] | None  # for all datasets, or for some by name. None is LOSO.
 
@@ -90,6 +92,11 @@ def plan_folds(
         raise UserError(
             f"leaving one {hold_out} out needs two {hold_out}s and two classes, unlike {dataset!r}"
         )
+    if (seen := OwnCode(method).seen) and (met := {c.person for c in dataset if marks_of(c) & seen}):
+        raise UserError(
+            f"{method.title} starts from a model that was trained on {len(met)} of the test subjects, such "
+            f"as {min(met)}: train that model on other people"
+        )
     whole = fit_to_all(method, dataset, execution)
     planned = [replace(whole.holding_out(people), number=at) for at, people in enumerate(groups)]
     if dataset.pretrains_across_sources:
@@ -123,6 +130,18 @@ def check_folds(datasets: Sequence[Dataset], folds: Folds) -> None:
             raise UserError(f"folds: {unknown('dataset', name, known)}")
 
 
+def pretrains(methods: Iterable[Method | Best]) -> bool:
+    return any(candidate.pretraining for method in methods for candidate in candidates_of(method))
+
+
+def check_pretraining(datasets: Iterable[Dataset], methods: Sequence[Method | Best]) -> None:
+    """Refuse clips to pre-train on that no method would use."""
+    if any(dataset.pretraining for dataset in datasets) and not pretrains(methods):
+        titles = ", ".join(dict.fromkeys(method.title for method in methods))
+        raise UserError(f"pretrained_on has no effect on {titles}: only MADFN with a mask pre-trains")
+
+
+@one_run()
 def evaluate(
     methods: Variant | Iterable[Variant] | Mapping[str, Variant],
     data: Dataset | Iterable[Dataset],
@@ -174,6 +193,7 @@ def evaluate(
 
     runs = [each._replace(folds=folds_for(each.dataset, folds)) for each in pair_up(methods, data)]
     check_folds([each.dataset for each in runs], folds)
+    check_pretraining([each.dataset for each in runs], [each.method for each in runs])
     # Each run is a variant on a dataset. It has a list of folds for each candidate, of which most have one.
     candidates, inner = [], dict[Fit, list[Fit]]()
     for each in runs:
@@ -217,6 +237,7 @@ def train(method: Method | str, dataset: Dataset, seed: int = 0, **execution: An
     how, method = Execution(**execution), as_method(method)
     if len(dataset.require_sound().classes) < 2:
         raise UserError(f"training needs two classes, unlike {dataset!r}")
+    check_pretraining([dataset], [method])
     (model,) = _models([fit_to_all(method, dataset, how).seeded(seed)], dataset, how)
     return model
 
@@ -250,6 +271,7 @@ def fold_models(
     how, wanted = Execution(**execution), set(dataset.subjects if subjects is None else subjects)
     for stranger in sorted(wanted - set(dataset.subjects)):
         raise UserError(unknown("subject", stranger, dataset.subjects))
+    check_pretraining([dataset], [as_method(method)])
     planned = plan_folds(as_method(method), dataset, [seed], how, folds=folds)
     return _models([fold for fold in planned if fold.people & wanted], dataset, how)
 

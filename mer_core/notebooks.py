@@ -1,16 +1,20 @@
 """Finding notebooks, and what each says about itself in its title, its parameters and its `mer` metadata."""
 
 import ast
+import filecmp
 import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from mer_core.bundled import in_use
+from mer_core.bundled import bundled, in_use
 from mer_core.errors import UserError, unknown
+
+RUNNING_NOTEBOOK = "JPY_SESSION_NAME"  # the variable by which Jupyter tells a kernel its file
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Notebook:
     title: str
     summary: str
     parameters: dict[str, Any]  # the names that its parameters cell declares, with their defaults
+    names_read: set[str]  # by its code
     paper: str
     protocol: str | None  # that it asks for, so that its clips are checked before any notebook runs
     covers: dict[str, str]  # each table or figure of that paper, and the dataset that it alone needs, if any
@@ -32,17 +37,43 @@ class Notebook:
         return self.file.stem
 
 
+def statements_in(source: str) -> list[ast.stmt]:
+    """Return a cell's Python up to the start of its study, without IPython's own lines."""
+    statements = takewhile(lambda each: "from_notebook" not in ast.dump(each), _parse(source).body)
+    return [each for each in statements if not ast.unparse(each).startswith("get_ipython()")]
+
+
+def _parse(source: str) -> ast.Module:
+    for text in (source, re.sub(r"^([ \t]*)[%!].*", r"\1pass", source, flags=re.MULTILINE)):
+        with suppress(SyntaxError, ValueError):
+            return ast.parse(text)
+    return ast.Module([], [])
+
+
 def assignments_in(source: str) -> dict[str, Any]:
-    """Return the names that a cell assigns at its top level, each with its value if that is a literal."""
+    """Return the names that a cell assigns, each with its value if that is a literal, and else `...`."""
     found: dict[str, Any] = {}
-    with suppress(SyntaxError):
-        for statement in ast.parse(source).body:
-            match statement:
-                case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
-                    found[name] = None
-                    with suppress(ValueError, TypeError):
-                        found[name] = ast.literal_eval(statement.value or "None")
+    waiting: list[ast.AST] = list(statements_in(source))
+    while waiting:
+        match statement := waiting.pop(0):
+            case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+                found[name] = ...
+                with suppress(ValueError, TypeError):
+                    found[name] = ast.literal_eval(statement.value or "None")
+            case ast.Assign():  # a, b = 1, 2
+                names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
+                found |= {name.id: ... for name in names if isinstance(name.ctx, ast.Store)}
+            case ast.If() | ast.With() | ast.Try():
+                waiting[:0] = ast.iter_child_nodes(statement)
     return found
+
+
+def names_read(source: str) -> set[str]:
+    """Return the names that a cell may read. A query's @name and the words of IPython's own lines count."""
+    words = re.findall(r"@(\w+)", source)
+    nodes = [node for node in ast.walk(_parse(source)) if isinstance(node, ast.Name)]
+    magics = re.findall(r"\w+", " ".join(re.findall(r"^\s*[%!].*", source, flags=re.MULTILINE)))
+    return {*words, *magics, *(node.id for node in nodes if isinstance(node.ctx, ast.Load))}
 
 
 def read_notebook(file: Path) -> Notebook:
@@ -65,14 +96,21 @@ def read_notebook(file: Path) -> Notebook:
         title,
         summary=rest.strip().partition("\n\n")[0],
         parameters=assignments_in(next((text for _, text, tags in cells if "parameters" in tags), "")),
+        names_read={name for kind, text, _ in cells if kind == "code" for name in names_read(text)},
         paper=own.get("paper", ""),
         protocol=own.get("protocol"),
         covers=dict(own.get("covers", {})),
         first=own.get("first", False),
         timed=own.get("timed", False),
         only_when_named=own.get("only_when_named", False),
-        shares_kernel=own.get("shares_kernel", False),
+        shares_kernel=own.get("shares_kernel", False) and _is_shipped(file),
     )
+
+
+def _is_shipped(file: Path) -> bool:
+    """A copy inherits a shipped notebook's metadata, and may then be changed in any way."""
+    original = bundled("notebooks") / file.name
+    return original.is_file() and filecmp.cmp(file, original, shallow=False)
 
 
 def all_notebooks() -> list[Notebook]:

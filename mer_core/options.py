@@ -13,6 +13,11 @@ from mer_core.notebook_params import like
 from mer_core.params import Params, load_params, parse_assignments, split_assignment
 from mer_core.selection import Best
 
+_NOT_FOR_ONE_METHOD = {
+    *("dual_branch", "directed", "madfn", "au_only", "baselines"),
+    *("pretrain_on", "choose", "demo", "recording", "notebook"),
+}
+
 
 def read_params(
     default: str,
@@ -50,15 +55,31 @@ def method_and_params(
     assignments = [*assignments, *([] if epochs is None else [f"epochs={epochs}"])]
     if ":" not in method:
         params = read_params("paper", method=method_named(method).name, assignments=assignments, **options)
+        _refuse_unused(assignments, params.method(method))
         return params.method(method), params
     own, rest = method_from_file(method), []
+    own_names = {*type(own).model_fields, *(model_arguments(own.model) if isinstance(own, Custom) else ())}
     for text in assignments:
         name, value = split_assignment(text)
-        if "." in name or name in Params.model_fields or name in Reading.model_fields:
+        if name not in own_names and ("." in name or name in {*Params.model_fields, *Reading.model_fields}):
             rest.append(text)
         else:
             own = _changed(own, name, value)
+    _refuse_unused(rest, own)
     return own, read_params("paper", method=method, assignments=rest, **options)
+
+
+def _refuse_unused(assignments: Sequence[str], method: Method) -> None:
+    """One command runs one method, so a `--set` for another, or for a notebook, can have no effect."""
+    own = "madfn" if method.name == "madfn-units" else method.name.replace("-", "_")
+    used = {*Params.model_fields} - _NOT_FOR_ONE_METHOD | (
+        set() if method.is_own else {own, f"baselines.{own}"}
+    )
+    used |= {"pretrain_on"} if method.pretraining else set()
+    for section, values in parse_assignments(assignments, method.name).items():
+        places = [f"baselines.{name}" for name in values] if section == "baselines" else [section]
+        if unused := [place for place in places if place not in used]:
+            raise UserError(f"--set {unused[0]} has no effect on {method.title}")
 
 
 def with_choices(method: Method, choices: Sequence[str], choose_epoch: bool) -> Method | Best:

@@ -19,7 +19,7 @@ from mer_core.methods.madfn import Madfn
 from mer_core.methods.registry import method_named
 from mer_core.notebooks import all_notebooks
 from mer_core.run.execution import Execution
-from mer_core.settings import Settings, parse_yaml, read_yaml
+from mer_core.settings import Settings, parse_yaml, read_yaml, without_nulls
 
 OTHERS = "others"  # in pretrain_on: the other licensed datasets among those given
 
@@ -91,6 +91,25 @@ class Params(Execution):
         own = [self.dual_branch, self.directed, self.madfn, self.madfn.without_image, self.au_only]
         return {method.name: method for method in own} | self.baselines.by_name()
 
+    def with_absolute_paths(self) -> Params:
+        """Return params that mean the same from any folder."""
+
+        def absolute(path: str | Path) -> str:
+            return str(Path(path).expanduser().absolute())
+
+        reading, recording = self.reading, self.recording
+        files = {name: absolute(path) for name, path in recording if isinstance(path, Path)}
+        protocol = reading.protocol
+        return self.but(
+            data=list(map(absolute, self.data)),
+            pretrain_on=[path if path == OTHERS else absolute(path) for path in self.pretrain_on],
+            reading=reading.but(
+                sheets=list(map(absolute, reading.sheets)),
+                protocol=absolute(protocol) if protocol and Path(protocol).is_file() else protocol,
+            ),
+            recording=recording.but(**files),
+        )
+
     def execution(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Execution.model_fields}
 
@@ -135,7 +154,7 @@ def load_params(
     """
     values = _read(str(choice), ()) if choice else {}
     for override in overrides:
-        values = _merge(values, override)
+        values = merge(values, override)
     if others := values.keys() - Params.model_fields.keys():
         known = {*declared, *(name for notebook in all_notebooks() for name in notebook.parameters)} - {
             "params"
@@ -143,8 +162,9 @@ def load_params(
         for name in sorted(others - known):
             raise UserError(unknown("setting", name, {*Params.model_fields, *known}))
         own = {name: values.pop(name) for name in others}
-        values["notebook"] = {**values.get("notebook", {}), **own}
-    return Params(**values)
+        values["notebook"] = {**(values.get("notebook") or {}), **own}
+    notebook = values.pop("notebook", None) or {}  # where null is a value like any other
+    return Params(**without_nulls(values), notebook=notebook)
 
 
 def _read(choice: str, parents: tuple[Path, ...]) -> dict[str, Any]:
@@ -153,16 +173,16 @@ def _read(choice: str, parents: tuple[Path, ...]) -> dict[str, Any]:
         raise UserError(f"{choice} does not exist" if file.suffix else unknown("params", choice, known))
     if file in parents:
         raise UserError(f"{file} builds on itself")
-    values = read_yaml(file)
-    base = _read(str(values.pop("params")), (*parents, file)) if "params" in values else {}
-    return _merge(base, values) | {"name": file.stem}
+    values = read_yaml(file, keep_nulls=True)
+    base = _read(str(parent), (*parents, file)) if (parent := values.pop("params", None)) else {}
+    return merge(base, values) | {"name": file.stem}
 
 
-def _merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+def merge(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for name, value in override.items():
         both_nest = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
-        merged[name] = _merge(base[name], value) if both_nest else value
+        merged[name] = merge(base[name], value) if both_nest else value
     return merged
 
 
@@ -183,11 +203,18 @@ def parse_assignments(
     """
     values: dict[str, Any] = {}
     for name, value in map(split_assignment, assignments):
-        for place in _places(name, method, declared):
-            nested = value
-            for key in reversed(place.split(".")):
-                nested = {key: nested}
-            values = _merge(values, nested)
+        values = merge(values, nest(name, value, method, declared))
+    return values
+
+
+def nest(name: str, value: Any, method: str | None, declared: Collection[str]) -> dict[str, Any]:
+    """Return one setting as nested values, in each place that its name stands for."""
+    values: dict[str, Any] = {}
+    for place in _places(name, method, declared):
+        nested = value
+        for key in reversed(place.split(".")):
+            nested = {key: nested}
+        values = merge(values, nested)
     return values
 
 

@@ -1,5 +1,6 @@
 """Frozen, validated settings that refuse a mistyped name."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, get_args, get_origin
 
@@ -30,7 +31,8 @@ class Settings(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         """Return the same settings with some changed."""
-        return type(self)(**{**dict(self), **changes})
+        given = {name: value for name, value in self if name in self.model_fields_set}
+        return type(self)(**given | changes)
 
     def changes(self) -> dict[str, tuple[Any, Any]]:
         """Return the value and the default of each setting that differs from its default."""
@@ -64,7 +66,19 @@ class _TextLoader(yaml.BaseLoader):
                 problem = f"'{key.value}' needs a space after its colon"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         mapping = super().construct_mapping(node, deep)
-        return {name: value for name, value in mapping.items() if value not in ("", "null", "~")}
+        return {name: value for name, value in mapping.items() if value != ""}
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if not node.style and node.value in ("null", "Null", "NULL", "~") else node.value
+
+
+def without_nulls(values: Mapping[str, Any]) -> dict[str, Any]:
+    """null stands for a setting's default."""
+    return {
+        name: without_nulls(value) if isinstance(value, Mapping) else value
+        for name, value in values.items()
+        if value is not None
+    }
 
 
 def parse_yaml(text: str, origin: str) -> Any:
@@ -74,7 +88,7 @@ def parse_yaml(text: str, origin: str) -> Any:
         raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, keep_nulls: bool = False) -> dict[str, Any]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -82,4 +96,4 @@ def read_yaml(path: Path) -> dict[str, Any]:
     values = parse_yaml(text, str(path)) or {}
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold lines of the form 'name: value'")
-    return values
+    return values if keep_nulls else without_nulls(values)

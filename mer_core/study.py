@@ -23,11 +23,12 @@ from mer_core.notebook_params import notebook_params
 from mer_core.params import Params, Recording
 from mer_core.report import attachments
 from mer_core.report.faces import FEWEST_IN_AVERAGE, Gallery, Pictures
+from mer_core.report.provenance import overrides
 from mer_core.report.templating import render
 from mer_core.run.fits import Fit, fit_on
 from mer_core.run.inputs import prepare
-from mer_core.selection import candidates_of
-from mer_core.variants import FRAMES, Variant, lacks
+from mer_core.selection import Best, candidates_of
+from mer_core.variants import FRAMES, Variant, as_method, lacks
 from mer_core.video.model import Model
 
 _LIGHT_BYTES = 20e6  # weights this small are kept for every fold
@@ -136,6 +137,7 @@ class Study:
             )
         datasets = self.datasets if datasets is None else datasets
         datasets = [datasets] if isinstance(datasets, Dataset) else list(datasets)
+        datasets = [self._as_used_by(methods, dataset) for dataset in datasets]
         folds = self.params.folds
         if isinstance(folds, dict):  # it may also name datasets that only other notebooks use
             folds = {name: count for name, count in folds.items() if any(d.is_called(name) for d in datasets)}
@@ -157,6 +159,7 @@ class Study:
     def train(self, method: Method, dataset: Dataset, seed: int = 0) -> Model:
         """Call `mer_core.train` with our workers."""
         self._note(method)
+        dataset = self._as_used_by([method], dataset)
         return self._planning(lambda: loso.train(method, dataset, seed, **self.params.execution()))
 
     def fold_models(self, method: Method, datasets: Sequence[Dataset] | None = None) -> list[Model]:
@@ -169,7 +172,7 @@ class Study:
             usable,
             lambda dataset: loso.fold_models(
                 method,
-                dataset,
+                self._as_used_by([method], dataset),
                 self._kept_subjects(method, dataset),
                 folds=loso.folds_for(dataset, self.params.folds),
                 **execution,
@@ -249,6 +252,12 @@ class Study:
         if self.params.dry_run:
             raise DryRun
 
+    def _as_used_by(self, variants: Sequence[Variant], dataset: Dataset) -> Dataset:
+        """Return the dataset without the params' `pretrain_on`, unless one of these methods pre-trains."""
+        is_from_params = any(dataset.pretraining == each.pretraining for each in self.datasets)
+        methods = [each if isinstance(each, Best) else as_method(each) for each in variants]
+        return replace(dataset, pretraining=()) if is_from_params and not loso.pretrains(methods) else dataset
+
     def _kept_subjects(self, method: Method, dataset: Dataset) -> list[str]:
         if self.params.keep.folds:
             return [person for person in dataset.subjects if person in self.corpus.kept_folds]
@@ -303,6 +312,7 @@ class Study:
         return render(
             "study.html",
             params=self.params,
+            overrides=overrides(self.params),
             datasets=self.datasets,
             folds=folds,
             citations=list(dict.fromkeys(filter(None, citations))),

@@ -7,6 +7,7 @@ from typing import Any
 
 from mer_core.data.dataset import Dataset, combine
 from mer_core.errors import Skipped, UserError
+from mer_core.methods.au_only import AuOnly
 from mer_core.methods.base import Method
 from mer_core.methods.registry import method_named
 from mer_core.results import Run
@@ -29,9 +30,12 @@ def as_method(method: Any) -> Method:
 def pair_up(methods: Any, data: Dataset | Iterable[Dataset]) -> list[Run]:
     """Return each variant on each dataset that it can use. Each oracle is joined by its control."""
     named = _named(methods)
-    for _, method in list(named):
-        if (control := method.control) and all(control != other for _, other in named):
-            named.append((control.title, control))
+    methods = [candidate for _, method in named for candidate in candidates_of(method)]
+    if (
+        any(each.oracle and not isinstance(each, AuOnly) for each in methods)
+        and AuOnly() not in dict(named).values()
+    ):
+        named.append((AuOnly().title, AuOnly()))
     datasets = [data] if isinstance(data, Dataset) else list(data)
     if not named or not datasets:
         raise UserError("give at least one method and one dataset")

@@ -33,7 +33,7 @@ MAY_IMPORT = {
     "data": {"face", "grouping"},
     "fast": {"models", "methods.base", "methods.training"},
     "methods": {*SCIENCE, "data.clips", "models", "fast", "run.own_code"},
-    "run": {"data", "methods.base", "methods.training"},
+    "run": {"data", "methods.base", "methods.custom_inputs", "methods.training"},
     **dict.fromkeys(["metrics", "statistics"], METRICS),
     **dict.fromkeys(EVALUATION, (*METRICS, *EVALUATION, "data", "methods", "run", "video.model")),
     "video": {*SCIENCE, "data", "methods", "run", "results", "report.formats", "report.explanations"},

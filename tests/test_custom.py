@@ -216,7 +216,7 @@ mine = Linear(epochs=2)
 """
     dataset = open_dataset(trees.table(tmp_path))
     here = evaluate(run_cell(source), dataset, workers=0)
-    assert capsys.readouterr().out.count("made here") == 3 and set(here["variant"]) == {"Linear"}
+    assert capsys.readouterr().out.count("made here") == 1 + 3 and set(here["variant"]) == {"Linear"}
     with empty_store():
         pd.testing.assert_frame_equal(evaluate(run_cell(source), dataset), here)
 

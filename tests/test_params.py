@@ -88,10 +88,21 @@ def test_papermill_and_mer_read_a_params_file_alike(name):
 
 
 def test_a_notebook_as_opened_runs_the_demo_and_takes_edits():
-    cell = {"In": ["# Parameters: ours\nparams = None"], "params": None, "results": 3}
-    assert notebook_params(cell) == load_params("demo")
-    assert notebook_params(cell | {"seeds": 2}) == load_params("demo").but(seeds=2)
-    assert notebook_params(cell | {"data": "here"}).name == "quick"
+    cell = "# Parameters\nparams = None\n"
+    assert notebook_params({"In": [cell], "seeds": 3}) == load_params("demo")
+    assert notebook_params({"In": [cell + "seeds = 2"]}) == load_params("demo").but(seeds=2)
+    assert notebook_params({"In": [cell + "if True:\n    data = 'here'"]}).name == "quick"
+    with pytest.raises(UserError, match="did you mean 'seeds'"):
+        notebook_params({"In": [cell + "seed = 2"]})
+
+
+def test_null_takes_a_setting_back_to_its_default(tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("params: study\nmadfn:\n  frames_per_clip: null\nfolds: ~\n")
+    for params in (
+        load_params(file),
+        load_params("study", parse_assignments(["madfn.frames_per_clip=null", "folds=null"])),
+    ):
+        assert params.madfn == load_params("study").madfn.but(frames_per_clip=None) and params.folds is None
 
 
 def test_a_name_that_papermill_only_warns_of_is_refused():

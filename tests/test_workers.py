@@ -31,6 +31,8 @@ from sklearn.dummy import DummyClassifier
 
 class Noting(DummyClassifier):
     def fit(self, x, y):
+        if x.min() >= 0:  # the noise on which a method is tried for its key
+            return super().fit(x, y)
         with open({log!r}, "a") as log:
             print(os.getpid(), os.getppid(), file=log)
         time.sleep(0.5)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from threading import Lock
+from typing import Any, NoReturn
 
 import cv2
 import numpy as np
@@ -22,6 +23,25 @@ from mer_core.face.flow import Head
 Box = tuple[float, float, float, float]  # x, y, width, height in pixels
 ALIGNED_SIZE = 112  # pixels a side; smaller frames show too little to align on
 _LEAD_SECONDS = 1 / 15  # by which a brief clip starts ahead of the movement: two frames of ordinary video
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Return a view through which an array that others share cannot be changed."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+class _WithheldUnits:
+    """Stands in for annotated units that a method has not asked for, so that they never pass for none."""
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise UserError(
+            "annotated action units all but give the label away, so a function gets `clip.units` only beside "
+            'Units(units="annotated") in `sees`, which marks the method as an oracle'
+        )
+
+    __bool__ = __len__ = __iter__ = __contains__ = __getitem__ = __array__ = _refuse
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +87,11 @@ class Clip:
     # Set by `warped`: (T, 2, 3), a map of each crop onto itself.
     warps: np.ndarray | None = field(default=None, repr=False)
 
+    def __post_init__(self) -> None:
+        for name in ("precomputed", "windows", "warps"):
+            if (array := getattr(self, name)) is not None:
+                object.__setattr__(self, name, read_only(np.asarray(array)))
+
     @property
     def id(self) -> str:
         return f"{self.dataset}/{self.subject}/{self.name}"
@@ -78,7 +103,9 @@ class Clip:
 
     def unlabelled(self, with_units: bool) -> Clip:
         """Return the clip as a method may see it. Its name and its other columns may tell the label too."""
-        return replace(self, label="", name="", columns=Cells(), units=self.units if with_units else None)
+        units: Any = self.units if with_units or self.units is None else _WithheldUnits()
+        precomputed = None if self.precomputed is None else self.precomputed.copy()  # torch ignores read-only
+        return replace(self, label="", name="", columns=Cells(), units=units, precomputed=precomputed)
 
     def require_footage(self) -> Footage:
         if self.footage is None:
@@ -115,7 +142,7 @@ class Clip:
 
     def crops(self, colour: bool = False) -> Iterator[np.ndarray]:
         """Return the face in each frame at its own resolution: grey, or RGB."""
-        crops = self.require_footage().read(colour)
+        crops: Iterator[np.ndarray] = map(read_only, self.require_footage().read(colour))
         if not self.cropped:
             if self.windows is None:
                 raise UserError("its face has not been located: open the dataset with open_dataset")
@@ -165,6 +192,11 @@ class Clip:
             raise UserError(f"warps must have the shape ({self.length}, 2, 3), not {np.shape(warps)}")
         return replace(self, warps=np.asarray(warps, float) + (0 if self.warps is None else self.warps))
 
+    @property
+    def has_known_content(self) -> bool:
+        """Whether `content_key` covers all that it shows. A subclass may show anything."""
+        return bool(self.digest) and type(self) is Clip
+
     def _content(self) -> str | None:
         if not self.digest:
             return None
@@ -177,14 +209,20 @@ class Clip:
     def content_key(self, with_apex: bool) -> list[object]:
         """Return all that an input can depend on."""
         if self.footage is None:
-            return [self.digest]
-        return [self._content(), self.fps, (self.annotated_apex(), self.apex_error) if with_apex else None]
+            array = np.asarray(self.precomputed)
+            return [hashlib.sha256(array.tobytes()).hexdigest(), array.shape, str(array.dtype)]
+        return [
+            self._content(),
+            self.cropped,
+            self.fps,
+            (self.annotated_apex(), self.apex_error) if with_apex else None,
+        ]
 
 
 def remembered(most_bytes: float) -> Callable[[Callable[..., np.ndarray]], Callable[..., np.ndarray]]:
     """Keep the latest results of a function of a clip and some options, for the several inputs that use them.
 
-    The arrays are shared, and so read-only. A clip without a digest is worked out each time.
+    The arrays are shared, and so read-only. A clip whose content is not known is worked out each time.
     """
 
     def remembering(compute: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
@@ -193,11 +231,11 @@ def remembered(most_bytes: float) -> Callable[[Callable[..., np.ndarray]], Calla
 
         @cached(LRUCache(most_bytes, lambda array: array.nbytes), key, Lock())
         def recall(clip: Clip, *options: object) -> np.ndarray:
-            array = compute(clip, *options)
-            array.setflags(write=False)
-            return array
+            return read_only(compute(clip, *options))
 
-        return wraps(compute)(lambda clip, *options: (recall if clip.digest else compute)(clip, *options))
+        return wraps(compute)(
+            lambda clip, *options: (recall if clip.has_known_content else compute)(clip, *options)
+        )
 
     return remembering
 

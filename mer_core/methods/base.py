@@ -38,6 +38,11 @@ class Inputs(Settings):
         """Whether every clip's array must have the same shape."""
         return True
 
+    @property
+    def is_stored(self) -> bool:
+        """A user's code may read anything, so its arrays are computed afresh in every run."""
+        return type(self).__module__.startswith("mer_core.")
+
     @abstractmethod
     def __call__(self, clip: Clip) -> np.ndarray: ...
 
@@ -152,19 +157,20 @@ class Method(Stage):
     @property
     def as_published(self) -> bool:
         """Whether it follows its paper as far as the paper says. `our_choices` names the rest."""
-        return not self._is_built_in or self.changes().keys() <= self.varied_in_paper | self.left_open
+        return self.is_own or self.changes().keys() <= self.varied_in_paper | self.left_open
 
     @property
     def our_choices(self) -> str:
         """The settings that no paper gave it, with their values."""
-        if not self._is_built_in or self.ours:
+        if self.is_own or self.ours:
             return ""
         chosen = [f"{name} {value}" for name, value in self.settings().items() if name in self.left_open]
         return ", ".join(chosen).replace("None", "all") or "the code and all settings"
 
     @property
-    def _is_built_in(self) -> bool:
-        return type(self).__module__.startswith("mer_core.")
+    def is_own(self) -> bool:
+        """Whether it runs the user's code."""
+        return not type(self).__module__.startswith("mer_core.")
 
     @property
     def storable(self) -> bool:

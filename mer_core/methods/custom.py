@@ -21,6 +21,8 @@ from mer_core.run.own_code import own_key
 if TYPE_CHECKING:
     from torch import Tensor, nn, optim
 
+_REPLACES = [("step", "loss"), ("step", "balanced"), ("loss", "balanced"), ("optimiser", "learning_rate")]
+
 
 class Custom(NetworkMethod):
     """Your own network or scikit-learn estimator, with the same folds, store and statistics as ours.
@@ -63,10 +65,14 @@ class Custom(NetworkMethod):
         if "name" in values:
             values["row_name"] = values.pop("name")
         fields, accepted = type(self).model_fields, model_arguments(values.get("model"))
-        given = {name: values.pop(name) for name in list(values) if name not in fields}
-        for name in given.keys() - accepted.keys() if "**" not in accepted else ():
-            raise UserError(unknown("setting", name, {*fields, *accepted} - {"row_name", "arguments"}))
-        super().__init__(**values | {"arguments": values.get("arguments", {}) | given})
+        # An estimator has no use for our settings of training, and may have its own by the same names.
+        takes_first = accepted.keys() - {"model"} if hasattr(values.get("model"), "get_params") else set()
+        given = {name: values.pop(name) for name in list(values) if name not in fields or name in takes_first}
+        arguments = values.get("arguments", {}) | given
+        if "**" not in accepted and (strangers := sorted(arguments.keys() - accepted.keys())):
+            known = {*fields, *accepted} - {"row_name", "arguments"}
+            raise UserError("; ".join(unknown("setting", name, known) for name in strangers))
+        super().__init__(**values | {"arguments": arguments})
 
     @field_validator("model")
     @classmethod
@@ -88,11 +94,12 @@ class Custom(NetworkMethod):
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:
-        if self.step and self.loss:
-            raise ValueError("give step or loss, not both: a step returns the loss itself")
-        parts = [name for name in ("schedule", "augment", "loss", "step", "optimiser") if getattr(self, name)]
-        if parts and self._is_estimator:
-            raise ValueError(f"{parts[0]} is for networks, and this model is a scikit-learn estimator")
+        given = {name for name in self.model_fields_set if getattr(self, name) is not None}
+        if self._is_estimator and (unused := sorted(given - {"model", "sees", "row_name", "arguments"})):
+            raise ValueError(f"{unused[0]} is for networks, and this model is a scikit-learn estimator")
+        for part, replaced in _REPLACES:
+            if {part, replaced} <= given:
+                raise ValueError(f"give {part} or {replaced}, not both: your own {part} takes its place")
         return self
 
     @field_serializer("model", "schedule", "augment", "loss", "step", "optimiser")
@@ -101,8 +108,7 @@ class Custom(NetworkMethod):
 
     @field_serializer("arguments")
     def _by_value(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        simple = bool | int | float | str | None
-        return {name: each if isinstance(each, simple) else own_key(each) for name, each in arguments.items()}
+        return {name: each if is_plain(each) else own_key(each) for name, each in arguments.items()}
 
     @field_serializer("sees")
     def _by_settings(self, sees: Inputs) -> list[Any]:
@@ -114,12 +120,8 @@ class Custom(NetworkMethod):
         return self.row_name or (own if type(self) is Custom else type(self).__name__)
 
     @property
-    def as_published(self) -> bool:
-        return True  # it is the user's own work that they publish
-
-    @property
-    def our_choices(self) -> str:
-        return ""
+    def is_own(self) -> bool:
+        return True
 
     @property
     def inputs(self) -> Inputs:
@@ -166,6 +168,15 @@ class Custom(NetworkMethod):
         if self._is_estimator:
             return iter([_fit_estimator(self.model, self.arguments, training)])
         return super().fit(training, device)
+
+
+def is_plain(value: Any) -> bool:
+    """Return whether JSON gives a value back as it is, apart from tuples."""
+    if isinstance(value, dict):
+        return all(isinstance(name, str) and is_plain(each) for name, each in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    return isinstance(value, bool | int | float | str | None)
 
 
 def model_arguments(model: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Inputs of the user's own: a function of a clip, or several inputs together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,36 @@ class Function(Inputs):
     def needs_frames(self) -> bool:
         return False  # it may read `clip.precomputed`
 
+    @property
+    def is_stored(self) -> bool:
+        return False
+
     def __call__(self, clip: Clip) -> np.ndarray:
         array = np.asarray(self.function(clip))
         if array.dtype.kind not in "buif" or not array.size or not np.isfinite(array).all():
             name = getattr(self.function, "__name__", "the function")
             raise UserError(f"{name} must return an array of finite numbers")
         return np.atleast_1d(array).astype(np.float32)
+
+
+class Stored(Function):
+    """A slow function of a clip, whose arrays are stored as those of our own inputs are.
+
+    You promise that they depend only on the function's code and values, and on the clip's frames, rate, apex
+    and subject. So it must not read other files, or the clip's path.
+
+    Parameters
+    ----------
+    function : function
+        From a Clip to an array.
+    """
+
+    def __init__(self, /, function: Callable) -> None:
+        super().__init__(function=function)
+
+    @property
+    def is_stored(self) -> bool:
+        return True
 
 
 class Several(Inputs):
@@ -48,7 +72,11 @@ class Several(Inputs):
         return any(part.reads_annotated_units for part in self.parts)
 
     def __call__(self, clip: Clip) -> np.ndarray:
-        return record({f"input{number}": part(clip) for number, part in enumerate(self.parts)})
+        return joined([part(clip) for part in self.parts])
+
+
+def joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return record({f"input{number}": array for number, array in enumerate(arrays)})
 
 
 def as_inputs(sees: Any) -> Inputs:

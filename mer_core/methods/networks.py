@@ -1,5 +1,6 @@
 """A method that trains a neural network."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -67,7 +68,10 @@ class NetworkMethod(Method):
         return deferred.stacking.fit_stack(self, pool, trainings, device)
 
     def restore(self, weights: Weights, classes: int) -> Predictor:
-        return self.predictor(self.network(classes)).load(weights)
+        network = self.network(classes)
+        if self.is_own and set(network.modules()) & set(self.network(classes).modules()):
+            network = copy.deepcopy(network)  # it holds a part of the user's, which must keep its weights
+        return self.predictor(network).load(weights)
 
     @property
     def uses_device(self) -> bool:

@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
+from weakref import WeakSet
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mer_core.errors import UserError
 from mer_core.methods.base import TrainingSet, Weights
 
 Schedule = Callable[[float], float]  # from the epochs done so far to a factor on the learning rate
+_TRAINED = WeakSet[nn.Module]()  # in this process
 
 
 def train[Batch](
@@ -49,6 +52,7 @@ def fit_network(
     class_weights = weigh_classes(training, method.balanced).to(device)
     with torch.no_grad():  # lazy layers take their sizes before the optimiser sees them
         network.eval()(*(each[:1] for each in inputs))
+    _require_untrained(network)
     sums = torch.zeros(2, device=device)  # of this epoch's losses and right answers
 
     def loss(batch: Tensor) -> Tensor:
@@ -59,10 +63,25 @@ def fit_network(
         return value
 
     batches = shuffled_batches(len(targets), method.batch_size, training.seed)
+    if method.is_own and method.batch_size > 1:
+        batches = map(_without_a_lone_clip, batches)
     optimiser, epochs = method.make_optimiser(network), range(method.epochs)
     for _ in train(network, loss, batches, optimiser, method.rate_factor, epochs, method.mixed_precision):
         yield method.predictor(network, sums / len(targets))
         sums.zero_()
+
+
+def _require_untrained(network: nn.Module) -> None:
+    """Each fold has its own copy of the user's code, but not of an installed package that keeps a network."""
+    learning = [part for part in network.modules() if any(p.requires_grad for p in part.parameters(False))]
+    if any(part in _TRAINED for part in learning):
+        raise UserError("a part of the network was trained in an earlier fold: make it anew, or deep-copy it")
+    _TRAINED.update(learning)
+
+
+def _without_a_lone_clip(batches: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Join a last batch of one clip to the one before, since batch-norm cannot take it alone."""
+    return [*batches[:-2], torch.cat(list(batches[-2:]))] if len(batches[-1]) == 1 else batches
 
 
 def loss_and_figures(

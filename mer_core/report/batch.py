@@ -10,7 +10,7 @@ from papermill import PapermillExecutionError
 
 from mer_core.errors import DryRun, Skipped, UserError
 from mer_core.notebooks import Notebook
-from mer_core.params import Params
+from mer_core.params import Params, merge
 from mer_core.report.contents import Contents
 from mer_core.report.kernels import Kernels
 from mer_core.report.pages import make_page, take_notes
@@ -21,8 +21,11 @@ from mer_core.run.estimates import in_words
 
 def _values(params: Params, notebook: Notebook) -> dict[str, Any]:
     own = {name: value for name, value in params.notebook.items() if name in notebook.parameters}
-    common = params.model_dump(mode="json", exclude_defaults=True, exclude={"notebook"})
-    return {**common, "name": params.name, **own}
+    # What was given goes over the notebook's own cell, even if it is the default.
+    given = params.model_dump(mode="json", exclude_unset=True, exclude={"notebook"})
+    anywhere = params.with_absolute_paths()
+    changed = anywhere.model_dump(mode="json", exclude_defaults=True, exclude={"notebook"})
+    return {**merge(given, changed), "name": params.name, **own}
 
 
 def write_pages(

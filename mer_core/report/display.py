@@ -2,15 +2,18 @@
 
 import gc
 import io
+import os
 import textwrap
 import warnings
 from base64 import b64encode
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
+from mer_core.notebooks import RUNNING_NOTEBOOK
 from mer_core.report import attachments
 from mer_core.report.tables import Table
 
@@ -81,7 +84,7 @@ def set_up(shell: Any) -> None:
     shell.display_formatter.mimebundle_formatter.for_type(Figure, _figure_bundle)
 
 
-def start_page(shell: Any, mode: str, synthetic: bool) -> None:
+def start_page(shell: Any, mode: str, synthetic: bool, notebook: str) -> None:
     """Prepare a kernel of `mer report` for its next notebook, in which every DataFrame gets its files."""
 
     def bundle(shown: Any) -> dict[str, Any]:
@@ -91,6 +94,8 @@ def start_page(shell: Any, mode: str, synthetic: bool) -> None:
         return table._repr_mimebundle_()
 
     shell.reset(new_session=False)
+    os.chdir(Path(notebook).parent)  # as JupyterLab does
+    os.environ[RUNNING_NOTEBOOK] = notebook
     gc.freeze()  # what is left is libraries and data, which every later collection would search in vain
     attachments.mode = mode
     set_up(shell)

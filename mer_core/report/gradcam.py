@@ -40,17 +40,16 @@ def grad_cam(models: Iterable[Model]) -> tuple[dict[Clip, np.ndarray], dict[Clip
     pictures: dict[Clip, np.ndarray] = {}
     predicted: dict[Clip, str] = {}
     for model in models:
+        all_inputs = model.held_out_inputs
         for start in range(0, len(model.held_out), _BATCH):
-            clips, inputs = (
-                model.held_out[start : start + _BATCH],
-                model.held_out_inputs[start : start + _BATCH],
-            )
+            clips, inputs = model.held_out[start : start + _BATCH], all_inputs[start : start + _BATCH]
             pictures |= dict(zip(clips, explain(model, clips, inputs), strict=True))
             answers = model.predictor(inputs).argmax(axis=1)
             predicted |= {clip: model.classes[at] for clip, at in zip(clips, answers, strict=True)}
     return pictures, predicted
 
 
+@torch.inference_mode(False)  # which also undoes a caller's no_grad
 def explain(model: Model, clips: Sequence[Clip], inputs: np.ndarray) -> list[np.ndarray]:
     network, tensors = model.network, arguments(inputs, "cpu")
     if isinstance(network, DualBranchNetwork):

@@ -1,6 +1,7 @@
 """Running notebooks through papermill."""
 
 import logging
+import os
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
 from mer_core.notebooks import Notebook
+from mer_core.run.store import store_folder
 
 _START_SECONDS = 600  # importing torch from a cold network disk can take minutes
 _WARM_UP = (
@@ -38,10 +40,12 @@ class _Kernel(KernelManager):
             **({"transport_encryption": "auto"} if encrypted else {}),
         )
         self._clients: list[Any] = []
+        self.is_used = False
         self.start_kernel(
             extra_arguments=[f"--IPKernelApp.code_to_run={_WARM_UP}", "--HistoryManager.enabled=False"],
             # Cells' messages come through papermill. What is left is workers' complaints at being shut down.
             stderr=subprocess.DEVNULL,
+            env=os.environ | {"MER_CACHE": str(store_folder())},  # a notebook runs in its own folder
         )
 
     def client(self, **options: Any) -> Any:
@@ -116,7 +120,9 @@ class Kernels:
             for cell in content.cells:
                 cell.metadata["tags"] = [*cell.metadata.get("tags", []), "raises-exception"]
         module = "__import__('mer_core.report.display').report.display"  # which leaves no name behind
-        start = f"{module}.start_page(get_ipython(), {mode!r}, {synthetic})"
+        start = (
+            f"{module}.start_page(get_ipython(), {mode!r}, {synthetic}, {str(notebook.file.absolute())!r})"
+        )
         content.cells.insert(0, nbformat.v4.new_code_cell(start))
         if not any("parameters" in cell.metadata.get("tags", []) for cell in content.cells):
             content.cells.insert(
@@ -126,7 +132,11 @@ class Kernels:
             for cell in content.cells:
                 cell.pop("id", None)
 
-        kernel, self._shared = self._shared or _Kernel(), None
+        if self._shared and (notebook.shares_kernel or not self._shared.is_used):
+            kernel, self._shared = self._shared, None
+        else:
+            kernel = _Kernel()
+        kernel.is_used = True
         watch, is_sound = _Watch(notebook), False
         try:
             with watch.watching():

@@ -52,6 +52,7 @@ def _exporter() -> HTMLExporter:
         extra_template_paths=[str(TEMPLATES), borrowed],
         extra_template_basedirs=[borrowed],
         exclude_anchor_links=True,
+        embed_images=True,
         config=Config({"NbConvertBase": {"display_data_priority": _PRIORITY}}),
     )
 
@@ -72,7 +73,12 @@ def make_page(executed: NotebookNode, notebook: Notebook, about: dict[str, Any],
     notes, files = take_notes(executed), _take_files(executed, notebook.name)
     lists = {kind: list(dict.fromkeys(notes[kind])) for kind in ("settings", "trained")}
     synthetic = all(notes["synthetic"]) if notes["synthetic"] else synthetic
-    body, _ = _exporter().from_notebook_node(executed)
+    body, _ = _exporter().from_notebook_node(executed, {"metadata": {"path": str(notebook.file.parent)}})
+    for link in dict.fromkeys(re.findall(r'<img[^>]* src="(?!data:)([^"]*)"', body)):
+        print(
+            f"  {notebook.name}: the picture {link} was not found",
+            file=sys.stderr,
+        )
     page = render("notebook.html", title=notebook.title, body=body, synthetic=synthetic, **about, **lists)
     files[f"{notebook.name}.html"] = page.encode()
     files[f"executed/{notebook.name}.ipynb"] = nbformat.writes(executed).encode()

@@ -31,21 +31,23 @@ def provenance(notebook: Notebook, params: Params) -> dict[str, Any]:
     }
 
 
+def overrides(params: Params) -> tuple[str, list[str]]:
+    """Return the name of known params, and each setting in which these differ. It names no path or person."""
+    name = params.name if params.name in named_params() else "paper"
+    changes = dict(_changes(_without_paths(load_params(name)), _without_paths(params))) | params.notebook
+    return name, [f"{place}={_as_yaml(value)}" for place, value in changes.items()]
+
+
 def options(params: Params) -> list[str]:
     """Return the options of `mer` that give these params. Words in capitals replace paths and names."""
-    name = params.name if params.name in named_params() else "paper"
-    changes = dict(_changes(_without_paths(load_params(name)), _without_paths(params)))
-    if None in changes.values():  # --set cannot take a setting back to none
-        name, changes = "paper", dict(_changes(_without_paths(Params()), _without_paths(params)))
-    changes |= params.notebook
-    settings = [f"{place}={_as_yaml(value)}" for place, value in changes.items()]
+    name, settings = overrides(params)
     data = [word for number in range(1, len(params.data) + 1) for word in ("--data", f"DATA_{number}")]
     return ["--params", name, *(word for setting in settings for word in ("--set", setting)), *data]
 
 
 def _as_yaml(value: Any) -> str:
     is_word = isinstance(value, str) and re.fullmatch(r"\w[-\w./]*", value)
-    return value if is_word else json.dumps(value, ensure_ascii=False)
+    return value if is_word else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _without_paths(params: Params) -> dict[str, Any]:
@@ -69,7 +71,12 @@ def _without_paths(params: Params) -> dict[str, Any]:
 
 def _changes(before: dict[str, Any], after: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in after.items():
-        if isinstance(value, dict) and value.keys() == before[name].keys() and name != "boxes":
+        if (
+            isinstance(value, dict)
+            and isinstance(before[name], dict)
+            and value.keys() == before[name].keys()
+            and name != "boxes"
+        ):
             yield from _changes(before[name], value, f"{prefix}{name}.")
         elif value != before[name]:
             yield prefix + name, value

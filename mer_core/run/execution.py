@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 import loky
 import psutil
@@ -51,7 +52,7 @@ class Execution(Settings):
     def processors(self, model_bytes: int = 0) -> int:
         if self.workers is not None:
             return max(1, self.workers)
-        affordable = int(psutil.virtual_memory().total // (_BYTES_PER_WORKER + model_bytes))
+        affordable = int(_memory_bytes() // (_BYTES_PER_WORKER + model_bytes))
         return max(1, min(_cores(), affordable))
 
     def local_slots(self, device: str, model_bytes: int) -> list[str]:
@@ -65,6 +66,19 @@ class Execution(Settings):
 @cache
 def _cores() -> int:
     return loky.cpu_count(only_physical_cores=True)
+
+
+def _memory_bytes(root: Path = Path("/")) -> int:
+    """Return the machine's memory, or the smaller limit of a container or a Slurm job."""
+    limits, own_groups = [psutil.virtual_memory().total], root / "proc/self/cgroup"
+    for line in own_groups.read_text().splitlines() if own_groups.exists() else []:
+        _, controller, group = line.split(":", 2)  # version 2 of cgroups names no controller
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        for folder in [Path(group), *Path(group).parents]:
+            file = root / "sys/fs/cgroup" / controller / folder.relative_to("/") / name
+            if file.exists() and (limit := file.read_text().strip()).isdigit():
+                limits.append(int(limit))
+    return min(limits)
 
 
 @cache

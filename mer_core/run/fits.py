@@ -12,7 +12,8 @@ from mer_core.run import store
 from mer_core.run.execution import Execution
 from mer_core.run.inputs import Sample, prepare
 from mer_core.run.keys import fit_code_key, key_of
-from mer_core.run.own_code import own_key
+from mer_core.run.own_code import OwnCode
+from mer_core.run.rehearsal import behaviour_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,5 +119,9 @@ def fit_on(stage: Stage, clips: Sequence[Clip], execution: Execution) -> Fit:
     """Return the fit to all these clips. They are ordered by content, so renaming files changes nothing."""
     samples = sorted(prepare(stage.inputs, clips, execution), key=lambda each: (each.clip.digest, each.key))
     mixed = stage.mixed_precision and execution.has_bfloat16()
-    code = [fit_code_key(type(stage)), own_key(stage), stage.outside_key(may_download=not execution.dry_run)]
+    own_code = OwnCode(stage)
+    code = [fit_code_key(type(stage)), own_code.key, stage.outside_key(may_download=not execution.dry_run)]
+    if isinstance(stage, Method) and stage.is_own and (stage.uses_device or own_code.modules):
+        classes = len({clip.label for clip in clips})
+        code.append(behaviour_key(stage, samples[0].inputs, classes, len(clips), execution.workers != 0))
     return Fit(stage, key_of(code, "bfloat16" if mixed else "float32"), samples)

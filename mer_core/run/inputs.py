@@ -2,15 +2,18 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from mer_core.data.clips import Clip
+from mer_core.data.clips import Clip, read_only
 from mer_core.errors import CannotWrite, UserError
 from mer_core.methods.base import Inputs
+from mer_core.methods.custom_inputs import Function, Several, joined
 from mer_core.run import store
 from mer_core.run.execution import Execution
 from mer_core.run.keys import input_code_key, key_of
@@ -28,6 +31,14 @@ class Sample:
 
 # Variants planned together share their arrays, which for pre-training are gigabytes.
 _LOADED: WeakValueDictionary[object, Sample] = WeakValueDictionary()
+_RUN = ContextVar[object]("run", default=None)
+
+
+@contextmanager
+def one_run() -> Iterator[None]:
+    """Within it, variants also share the inputs that are not stored."""
+    with _RUN.set(object()):
+        yield
 
 
 def map_clips[Result](
@@ -60,24 +71,52 @@ def map_clips[Result](
 def prepare(
     inputs: Inputs, clips: Sequence[Clip], execution: Execution, doing: str = "Preparing inputs"
 ) -> list[Sample]:
+    with_units = inputs.reads_annotated_units
+    if not isinstance(inputs, Several):
+        return _prepare(inputs, clips, with_units, execution, doing)
+    parts = [_prepare(part, clips, with_units, execution, doing) for part in inputs.parts]
+    return [
+        Sample(
+            clip,
+            joined([each.inputs for each in own]),
+            key_of([each.key for each in own]),
+            sum(each.seconds_to_make for each in own),
+        )
+        for clip, *own in zip(clips, *parts, strict=True)
+    ]
+
+
+def _prepare(
+    inputs: Inputs, clips: Sequence[Clip], with_units: bool, execution: Execution, doing: str
+) -> list[Sample]:
     own_code = OwnCode(inputs)
-    recipe, folder = key_of(input_code_key(type(inputs)), own_code.key), store.store_folder()
+    recipe = key_of(input_code_key(type(inputs)), own_code.key)
+    folder, run = store.store_folder(), _RUN.get() or object()
+
+    def compute(clip: Clip) -> np.ndarray:
+        return inputs(clip.unlabelled(with_units))
 
     def key_for(clip: Clip) -> str:
-        units = clip.units if inputs.reads_annotated_units else None
-        return key_of(recipe, clip.content_key(inputs.uses_apex), units)
+        units = clip.units if with_units else None
+        person = clip.person if isinstance(inputs, Function) else None  # ours never read it
+        return key_of(recipe, clip.content_key(inputs.uses_apex), units, person)
 
     def sample(clip: Clip) -> Sample:
-        key = key_for(clip)
-        if in_memory := _LOADED.get((folder, key)):
+        key, is_stored = key_for(clip), inputs.is_stored and clip.has_known_content
+        place = (folder, key) if is_stored else (run, key, clip)
+        if in_memory := _LOADED.get(place):
             return replace(in_memory, clip=clip)
-        if (array := store.load_inputs(key)) is None:
-            store.save_inputs(key, array := inputs.of(clip))
-        return _LOADED.setdefault((folder, key), Sample(clip, array, _content_key(array)))
+        if not is_stored:
+            array = np.array(compute(clip))  # the function may use its array again
+        elif (stored := store.load_inputs(key)) is not None:
+            array = stored
+        else:
+            store.save_inputs(key, array := compute(clip))
+        return _LOADED.setdefault(place, Sample(clip, read_only(array), _content_key(array)))
 
     with imported_afresh(own_code.late_imports):
         if execution.dry_run and not all(store.has_inputs(key_for(clip)) for clip in clips):
-            return _stand_ins(inputs, clips, [key_for(clip) for clip in clips], execution)
+            return _stand_ins(compute, clips, [key_for(clip) for clip in clips], execution)
         samples = map_clips(sample, clips, doing, execution)
     for each in samples:
         first = samples[0].inputs
@@ -86,12 +125,14 @@ def prepare(
     return samples
 
 
-def _stand_ins(inputs: Inputs, clips: Sequence[Clip], keys: list[str], execution: Execution) -> list[Sample]:
+def _stand_ins(
+    compute: Callable[[Clip], np.ndarray], clips: Sequence[Clip], keys: list[str], execution: Execution
+) -> list[Sample]:
     """A dry run computes the input of one clip of middle length, and takes the others to be like it."""
     by_length = sorted(clips, key=lambda clip: len(clip.footage or ()))
-    map_clips(inputs.of, by_length[:1], "Preparing inputs", execution)  # the first call may compile
+    map_clips(compute, by_length[:1], "Preparing inputs", execution)  # the first call may compile
     start = time.perf_counter()
-    (array,) = map_clips(inputs.of, [by_length[len(clips) // 2]], "Preparing inputs", execution)
+    (array,) = map_clips(compute, [by_length[len(clips) // 2]], "Preparing inputs", execution)
     seconds = (time.perf_counter() - start) / execution.processors()
     return [Sample(clip, array, key, seconds) for clip, key in zip(clips, keys, strict=True)]
 

@@ -1,6 +1,6 @@
 """The user's own code: a key that changes with any edit to it, and a way to run just that code in a worker.
 
-Objects that exist already are described as they are in memory, and travel to workers by value. Modules that
+Objects that exist already are described as they are in memory, and each fit gets its own copy. Modules that
 a function imports only when it runs are keyed on their files, and are imported afresh for each fit.
 """
 
@@ -12,6 +12,7 @@ import io
 import pickle
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
@@ -35,9 +36,14 @@ _BOOKKEEPING = (
     *("__pydantic", "__signature__", "__class_vars__", "__private_attributes__", "__annotat", "__hash__"),
 )
 _CachedFunction = type(functools.cache(bool))
+_UNCOPYABLE = (io.IOBase, threading.Thread, threading.Lock, type(threading.RLock()))  # and they learn nothing
 
 
-def _is_own_place(place: str | None) -> bool:
+class Seen(frozenset[str]):
+    """Marks of the clips and people that a trained network has seen. It travels with the network."""
+
+
+def is_own_place(place: str | None) -> bool:
     if not place or not Path(place).is_absolute():
         return False
     return "-packages" not in place and not any(map(Path(place).is_relative_to, _LIBRARY_FOLDERS))
@@ -49,7 +55,7 @@ def _is_library(name: str | None) -> bool:
         return False
     # A folder without __init__.py is a package that has a path and no file.
     places = [getattr(module, "__file__", None), *vars(module).get("__path__", ())]
-    return not any(map(_is_own_place, places))
+    return not any(map(is_own_place, places))
 
 
 class OwnCode:
@@ -58,7 +64,8 @@ class OwnCode:
     def __init__(self, thing: Any) -> None:
         self.modules: set[str] = set()  # that hold its objects
         self.late_imports: dict[str, str] = {}  # each module's name, and the key of its source
-        self._seen: dict[int, tuple[int, Any]] = {}
+        self.seen: set[str] = set()  # by the trained networks that it holds
+        self._described: dict[int, tuple[int, Any]] = {}
         self.key = key_of(self._describe(thing), self.late_imports)
 
     def _describe(self, thing: Any) -> Any:
@@ -69,15 +76,18 @@ class OwnCode:
             return hashlib.sha256(thing).hexdigest()
         if isinstance(thing, tuple):
             return list(map(self._describe, thing))
+        if isinstance(thing, Seen):
+            self.seen |= thing
+            return "seen"
         if isinstance(thing, set | frozenset):
             return sorted(map(self._describe, thing), key=str)
         if isinstance(thing, type | FunctionType) and _is_library(thing.__module__):
             return f"{thing.__module__}.{thing.__qualname__}"
         if isinstance(thing, ModuleType) and _is_library(thing.__name__):
             return thing.__name__
-        if id(thing) in self._seen:
-            return f"object {self._seen[id(thing)][0]}"
-        self._seen[id(thing)] = len(self._seen), thing  # kept alive, so that its id stays its own
+        if id(thing) in self._described:
+            return f"object {self._described[id(thing)][0]}"
+        self._described[id(thing)] = len(self._described), thing  # kept alive, so that its id stays its own
         return self._describe(self._parts(thing))
 
     def _parts(self, thing: Any) -> Any:
@@ -132,10 +142,19 @@ class OwnCode:
         for code in codes:
             for name in _imported_by(code, function.__globals__.get("__package__") or ""):
                 self._add_late_import(name)
-        names = sorted({name for code in codes for name in code.co_names} & function.__globals__.keys())
+        steps = [step for code in codes for step in dis.get_instructions(code)]
+        read = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+        names = sorted(read & function.__globals__.keys())
         used = {name: function.__globals__[name] for name in names if not name.startswith("__")}
         enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-        return function.__code__, function.__defaults__, function.__kwdefaults__, enclosed, used
+        return (
+            function.__code__,
+            function.__defaults__,
+            function.__kwdefaults__,
+            vars(function),
+            enclosed,
+            used,
+        )
 
     def _add_late_import(self, name: str) -> None:
         if name in self.late_imports or (source := _own_source(name)) is None:
@@ -170,7 +189,7 @@ def _own_source(name: str) -> tuple[bytes, str] | None:
         spec = find_spec(top) if top.isidentifier() else None
     except ImportError, ValueError:
         return None
-    if not spec or not any(map(_is_own_place, [spec.origin, *(spec.submodule_search_locations or ())])):
+    if not spec or not any(map(is_own_place, [spec.origin, *(spec.submodule_search_locations or ())])):
         return None
     for part in below:
         if not (spec := PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))):
@@ -184,26 +203,55 @@ def own_key(thing: Any) -> str:
 
 
 class _Pickler(cloudpickle.Pickler):
+    shared: list[Any] | None = None  # if given, it collects what cannot be copied
+
+    def persistent_id(self, thing: Any) -> int | None:
+        if self.shared is None or not isinstance(thing, _UNCOPYABLE):
+            return None
+        self.shared.append(thing)
+        return len(self.shared) - 1
+
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, _CachedFunction) and not _is_library(thing.__module__):
             return functools.cache, (thing.__wrapped__,)  # else it would be looked up by name
-        return super().reducer_override(thing)
+        recipe = super().reducer_override(thing)
+        if isinstance(thing, type) and recipe is not NotImplemented and len(recipe) > 2:
+            # By this id, cloudpickle would fill in a class that it knows, and make no new one.
+            make, (*definition, _tracking_id, extra), *rest = recipe
+            return make, (*definition, None, extra), *rest
+        return recipe
 
 
-def pack(thing: Any, code: OwnCode) -> bytes:
+def pack(thing: Any, code: OwnCode, shared: list[Any] | None = None) -> bytes:
     """Pickle a thing with the user's code as it is now, so that no worker runs an older import of it."""
     registered = cloudpickle.list_registry_pickle_by_value()
     modules = [sys.modules[name] for name in code.modules - registered - {"__main__"} if name in sys.modules]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
+    pickler = _Pickler(content := io.BytesIO())
+    pickler.shared = shared
     try:
-        _Pickler(content := io.BytesIO()).dump(thing)
+        pickler.dump(thing)
     except (TypeError, pickle.PicklingError) as error:
-        raise UserError(f"your method cannot be sent to a worker ({error}): run it with workers=0") from None
+        raise UserError(
+            f"each fold needs its own copy of your method, and a part cannot be copied ({error}): "
+            "make that part inside the method"
+        ) from None
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
     return content.getvalue()
+
+
+def copy_of[Thing](thing: Thing, code: OwnCode) -> Thing:
+    """Return a copy as a worker would get it, except that open files and locks are shared."""
+    shared: list[Any] = []
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, position: int) -> Any:
+            return shared[position]
+
+    return Unpickler(io.BytesIO(pack(thing, code, shared))).load()
 
 
 @contextmanager

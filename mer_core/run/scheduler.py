@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
-from mer_core.errors import UserError
+from mer_core.errors import Stopped, UserError
 from mer_core.run import estimates, store, tasks
 from mer_core.run.backlog import Backlog, unfinished, with_parents
 from mer_core.run.execution import Execution
@@ -59,6 +59,8 @@ class _Run:
                     self._collect()
                     bar.set_postfix_str(f"{total - len(self._backlog.left)} of {total} done", refresh=False)
                     bar.update(min(self._workers.progress(), flops - bar.n))
+        except KeyboardInterrupt:
+            raise Stopped from None
         finally:
             self._workers.stop(list(self._busy))
             self._backlog.release()

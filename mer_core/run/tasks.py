@@ -4,23 +4,25 @@ import os
 import pickle
 import sys
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
 from itertools import islice, pairwise
+from pathlib import Path
 from typing import Any
 
 from mer_core import deferred
 from mer_core.errors import UserError
-from mer_core.methods.base import Stage, Weights
+from mer_core.methods.base import Method, Stage, Weights
 from mer_core.run import jobs, store
 from mer_core.run.execution import hardware
 from mer_core.run.fits import Fit
 from mer_core.run.jobs import Arrays, Job, Result, Tick
 from mer_core.run.keys import version_key
-from mer_core.run.own_code import OwnCode, imported_afresh, pack
+from mer_core.run.own_code import OwnCode, copy_of, imported_afresh, is_own_place, pack
 
 _LIBRARIES = ("mer-core", "torch", "timm", "numpy", "numba", "scikit-learn")
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")  # in torch's messages
@@ -42,7 +44,7 @@ class Task:
     def of(cls, fits: Sequence[Fit], pretrained: Weights | None = None, packed: bool = True) -> Task:
         stage, own_code = fits[0].stage, OwnCode(fits[0].stage)
         arrays = {sample.key: sample.inputs for fit in fits for sample in [*fit.training, *fit.held_out]}
-        stage_to_send = pack(stage, own_code) if packed else stage
+        stage_to_send = pack(stage, own_code) if packed else copy_of(stage, own_code)
         return cls(stage_to_send, list(map(Job.of, fits)), arrays, pretrained, own_code.late_imports)
 
 
@@ -99,10 +101,23 @@ def _running(task: Task, device: str) -> Iterator[Any]:
     if device.startswith("cuda"):
         deferred.torch.backends.cudnn.allow_tf32 = False  # float32 in a key means float32
         deferred.torch.cuda.set_device(deferred.torch.device(device).index or 0)
+    stage = None
     try:
         with imported_afresh(task.late_imports):
-            yield pickle.loads(task.stage) if isinstance(task.stage, bytes) else task.stage
-    except RuntimeError as error:
+            yield (stage := pickle.loads(task.stage) if isinstance(task.stage, bytes) else task.stage)
+    except UserError, MemoryError:
+        raise
+    except Exception as error:
         if any(words in str(error) for words in _OUT_OF_MEMORY):
             raise MemoryError(str(error)) from None
-        raise
+        if not (isinstance(stage, Method) and stage.is_own):
+            raise
+        raise UserError(_in_a_few_lines(error, f"{stage.title} failed in {task.jobs[0].name}")) from error
+
+
+def _in_a_few_lines(error: Exception, what: str) -> str:
+    """Name the user's own lines, and leave out those of torch and of the workers."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_own_place(frame.filename)]
+    places = [f"  in {frame.name}, line {frame.lineno} of {Path(frame.filename).name}" for frame in frames]
+    advice = "Finished folds are kept. With workers=0 a debugger works."
+    return "\n".join([f"{what}: {type(error).__name__}: {error}", *places[-3:], advice])

@@ -9,6 +9,7 @@ from functools import lru_cache
 import cv2
 from threadpoolctl import ThreadpoolController
 
+from mer_core import deferred
 from mer_core.run.execution import Execution
 from mer_core.run.progress import progress_bar
 
@@ -29,6 +30,18 @@ def serial_libraries() -> Iterator[None]:
             yield
     finally:
         cv2.setNumThreads(opencv_threads)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Compute as a local worker does: with gradients, and with sums taken in the same order."""
+    threads = deferred.torch.get_num_threads()
+    deferred.torch.set_num_threads(1)
+    try:
+        with serial_libraries(), deferred.torch.inference_mode(False):
+            yield
+    finally:
+        deferred.torch.set_num_threads(threads)
 
 
 def map_on_threads[Item, Result](

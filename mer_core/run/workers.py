@@ -4,18 +4,16 @@ import os
 import signal
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
-from contextlib import contextmanager
 from typing import Any
 
 import loky
 import psutil
 
-from mer_core import deferred
 from mer_core.run.garbage import collect_seldom
 from mer_core.run.tasks import Task
-from mer_core.run.threads import serial_libraries
+from mer_core.run.threads import one_thread
 
 _IDLE_SECONDS = 300
 _WORKER_ENVIRONMENT = {
@@ -82,18 +80,6 @@ class ThisProcess(Workers):
     def progress(self) -> float:
         done, self._done = self._done, 0.0
         return done
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Compute as a local worker does, so that sums are taken in the same order."""
-    threads = deferred.torch.get_num_threads()
-    deferred.torch.set_num_threads(1)
-    try:
-        with serial_libraries():
-            yield
-    finally:
-        deferred.torch.set_num_threads(threads)
 
 
 class _Process:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,29 @@ import pandas as pd
 from pydantic import Field
 
 from mer_core import deferred
-from mer_core.data.clips import Clip
+from mer_core.data.catalogue import dataset_name
+from mer_core.data.clips import Clip, read_only
 from mer_core.data.dataset import Dataset
 from mer_core.errors import UserError
 from mer_core.face.crop import CROP_HEIGHT, CROP_WIDTH
 from mer_core.files import require_ours, write_atomically
 from mer_core.methods.base import Method, Predictor, Weights
+from mer_core.methods.custom import Custom, is_plain, model_arguments
 from mer_core.methods.registry import METHODS, method_named
 from mer_core.results import curves_of
 from mer_core.run import store
 from mer_core.run.fits import Fit
+from mer_core.run.keys import key_of
+from mer_core.run.own_code import OwnCode, Seen
 from mer_core.run.tasks import versions
 from mer_core.settings import Settings
+from mer_core.video import fingerprints
 from mer_core.video.clips import open_clip
 
 FORMAT = 3
 MARK = b"trained_on"  # every file that holds a card has it
 _NOTE = "mer"  # the entry of the file's metadata that holds the card
+_KEY = "[0-9a-f]{32}"  # stands for code in a card
 # The settings that each format brought in, and what models did before it.
 _BEFORE_FORMAT: dict[int, dict[str, Any]] = {
     2: {"head": "shift", "sides": False},
@@ -75,10 +81,16 @@ class Model:
     """
 
     def __init__(
-        self, card: Card, method: Method, load: Callable[[], Weights], fit: Fit | None = None
+        self,
+        card: Card,
+        method: Method,
+        load: Callable[[], Weights],
+        seen: Iterable[str],
+        fit: Fit | None = None,
     ) -> None:
         self.card, self.method, self.classes = card, method, card.classes
-        self._load, self._fit = load, fit
+        self._load, self._seen, self._fit = load, Seen(seen), fit
+        self._fingerprints: dict[str, Any] = {}  # from its file
         self.held_out = [sample.clip for sample in fit.held_out] if fit else []
 
     @classmethod
@@ -105,16 +117,21 @@ class Model:
             seed=fit.seed,
             versions=versions(),
         )
-        return cls(card, method, fit.weights, fit)
+        samples = [*fit.training, *(fit.parent.training if fit.parent else ())]
+        seen = OwnCode(method).seen.union(*(marks_of(sample.clip) for sample in samples))
+        return cls(card, method, fit.weights, seen, fit)
 
     @cached_property
     def weights(self) -> Weights:
-        return self._load()
+        return {name: read_only(array) for name, array in self._load().items()}
 
     @cached_property
     def predictor(self) -> Predictor:
         # Not `self.weights`, which would keep a second copy of a large network.
-        return self.method.restore(self._load(), len(self.classes))
+        predictor: Any = self.method.restore(self._load(), len(self.classes))
+        for part in predictor.network.modules() if hasattr(predictor, "network") else ():
+            part.mer_seen = self._seen
+        return predictor
 
     @property
     def network(self) -> Any:
@@ -122,7 +139,7 @@ class Model:
             raise UserError(f"{self.method.title} is not a neural network")
         return self.predictor.network
 
-    @cached_property
+    @property
     def held_out_inputs(self) -> np.ndarray:
         if not self._fit or not self._fit.held_out:
             raise UserError("only a model from `fold_models` has held-out clips")
@@ -140,7 +157,16 @@ class Model:
 
     def save(self, file: str | Path) -> None:
         """Write the model to a file. Only another model's file is ever replaced."""
-        content = store.weights_as_bytes(self.weights, **{_NOTE: self.card.model_dump_json()})
+        prints = self._fingerprints
+        if self._fit and self.method.is_own:
+            sample, predictor = self._fit.training[0], self.method.restore(self._load(), len(self.classes))
+            prints = fingerprints.take(self.method.inputs, predictor, sample.clip, sample.inputs)
+        notes = {
+            _NOTE: self.card.model_dump_json(),
+            "seen": json.dumps(sorted(self._seen)),
+            "fingerprints": json.dumps(prints),
+        }
+        content = store.weights_as_bytes(self.weights, **notes)
         write_atomically(require_ours(Path(file).expanduser(), MARK), content)
 
     def as_trained(self, clip: Clip) -> Clip:
@@ -181,6 +207,12 @@ class Model:
         return "\n".join(lines)
 
 
+def marks_of(clip: Clip) -> set[str]:
+    """Return what shows that a model has seen a clip, or in a known dataset its person. It names nobody."""
+    is_known = dataset_name(clip.dataset) and not clip.generated
+    return {key_of(mark)[:12] for mark in [clip.digest, *([clip.person] if is_known else [])]}
+
+
 def likeliest(probabilities: dict[str, float]) -> str:
     return max(probabilities, key=probabilities.__getitem__)
 
@@ -216,11 +248,21 @@ def load_model(file: str | Path, method: Method | None = None) -> Model:
             f"{path.name} has format {written['format']}, from a later mer-core: upgrade to open it"
         )
     card = Card(**written)
-    model = Model(card, _built_in(card, method) if card.built_in else _own(card, method), lambda: weights)
+    method = _built_in(card, method) if card.built_in else _own(card, method)
+    model = Model(card, method, lambda: weights, json.loads(notes.get("seen", "[]")))
     try:
         _ = model.predictor
     except RuntimeError, KeyError, TypeError:
         raise UserError(f"the weights in {path.name} do not fit its method's settings") from None
+    if prints := json.loads(notes.get("fingerprints", "{}")):
+        if not fingerprints.has_same_inputs(prints, method.inputs):
+            raise UserError(f"{path.name} was trained on other inputs than {method.title} computes now")
+        if not fingerprints.has_same_network(prints, model.predictor):
+            raise UserError(
+                f"with the weights of {path.name}, {method.title} does not answer as it did when it was "
+                "saved: give the method with the code and arguments that it was trained with"
+            )
+        model._fingerprints = prints
     return model
 
 
@@ -250,10 +292,34 @@ def _own(card: Card, method: Method | None) -> Method:
     saved = {name: value for name, value in card.preprocessing.items() if name != "crop"}
     if _plain_values({"inputs": type(method.inputs).__name__, **given}) != _plain_values(saved):
         raise UserError(f"this model was trained on other inputs than {method.title} sees: {saved}")
-    arguments = card.settings.get("arguments", {})
-    plain = {name: value for name, value in arguments.items() if _plain_values({"": value}) != '{"": ""}'}
-    return method.but(**plain)
+    # Plain values come back from the file. The others, such as functions, are the given method's.
+    given = method.settings()
+    changes = {
+        name: value
+        for name, value in card.settings.items()
+        if value != given.get(name) and is_plain(getattr(method, name, None)) and not _is_key(value)
+    }
+    if isinstance(method, Custom):
+        changes["arguments"] = _arguments(card.settings.get("arguments", {}), method)
+    return method.but(**changes)
+
+
+def _arguments(saved: dict[str, Any], method: Custom) -> dict[str, Any]:
+    arguments, defaults = {}, model_arguments(method.model)
+    for name, value in saved.items():
+        if not _is_key(value):
+            was_tuple = isinstance(value, list) and isinstance(defaults.get(name), tuple)
+            arguments[name] = tuple(value) if was_tuple else value
+        elif name in method.arguments:
+            arguments[name] = method.arguments[name]
+        else:
+            raise UserError(f"this model was trained with an argument {name} that no file can hold: give it")
+    return arguments
+
+
+def _is_key(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(_KEY, value))
 
 
 def _plain_values(settings: dict[str, Any]) -> str:
-    return re.sub(r'"[0-9a-f]{32}"', '""', json.dumps(settings, sort_keys=True))
+    return re.sub(f'"{_KEY}"', '""', json.dumps(settings, sort_keys=True))
