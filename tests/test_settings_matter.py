@@ -16,11 +16,13 @@ METHODS = {
     for name, method in SMOKE.methods().items()
     if name not in ("au-only", "madfn-units")  # these take a part of MADFN's settings
 }
+# `imagenet` needs a backbone that is downloaded, and has a test of its own.
+SETTINGS = [(title, name) for title, method in METHODS.items() for name, _ in method if name != "imagenet"]
 OTHER_VALUES = {
     "alphas": (2, 3, 4, 5, 6, 7, 8, 9),
     "band": (2, 9),
     "gains": (1, 0, 1, 0, 1),
-    "pair_threshold": 0.99,
+    "pair_threshold": 0,
     "branches": 1,
     "halve_after": 1,
     "batch_size": 3,
@@ -45,15 +47,9 @@ def dataset(tmp_path_factory):
     return open_dataset(trees.table(tmp_path_factory.mktemp("data"), labels=("sad", "happy", "sad")))
 
 
-@pytest.mark.parametrize(
-    ("method", "name"),
-    [
-        pytest.param(each, name, id=f"{title} {name}")
-        for title, each in METHODS.items()
-        for name in dict(each)
-    ],
-)
-def test_a_changed_setting_changes_the_result_or_is_refused(method, name, dataset):
+@pytest.mark.parametrize(("title", "name"), SETTINGS)
+def test_a_changed_setting_changes_the_result_or_is_refused(title, name, dataset):
+    method = METHODS[title]
     try:
         variants = {"before": method, "after": method.but(**{name: other_value(method, name)})}
         results = evaluate(variants, dataset, workers=0)
