@@ -44,7 +44,11 @@ def other_value(method, name):
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    return open_dataset(trees.table(tmp_path_factory.mktemp("data"), labels=("sad", "happy", "sad")))
+    """Unequal classes, and frames that all differ."""
+    table = trees.table(tmp_path_factory.mktemp("data"), labels=("sad", "happy", "sad"))
+    for take in table.parent.glob("take*"):
+        trees.write_frames(take, trees.blotches(take.name, 8))
+    return open_dataset(table)
 
 
 @pytest.mark.parametrize(("title", "name"), SETTINGS)
