@@ -1,16 +1,30 @@
-"""Writing files whole, and never over a file that somebody else wrote."""
+"""Writing files whole, and never over a file that somebody else wrote or edited.
 
+The store keeps a receipt for each file that we write for the user: an empty file, named by the SHA-256 of the
+content. So a file stays ours when it is moved, and any edit makes it the user's.
+"""
+
+import hashlib
+import io
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
+
+import platformdirs
 
 from mer_core.errors import CannotWrite, UserError
 
 _MARK_WITHIN = 1 << 20  # bytes from either end of a file
 _REPLACE_SECONDS = (0.05, 0.2, 0.5, 1, 2)  # waits between tries
+
+
+def store_folder() -> Path:
+    return Path(os.environ.get("MER_CACHE") or platformdirs.user_cache_dir("mer")).expanduser().absolute()
 
 
 @contextmanager
@@ -22,8 +36,12 @@ def writing_to(path: Path) -> Iterator[None]:
         raise CannotWrite(f"cannot write to {path}: {error.strerror or 'the disk may be full'}") from None
 
 
+def _draft_prefix(path: Path) -> str:
+    return f".mer-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]}"
+
+
 def draft_of(path: Path) -> Path:
-    return path.with_name(f".mer-{uuid.uuid4().hex}.part")
+    return path.with_name(f"{_draft_prefix(path)}{uuid.uuid4().hex[:16]}.part")
 
 
 @contextmanager
@@ -46,9 +64,28 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def _receipt(file: Path) -> Path:
+    with file.open("rb") as stream:
+        return store_folder() / "written" / hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def write_atomically(path: Path, content: bytes | IO[bytes]) -> None:
+    """Write a file for the user, and remove any draft of it that a killed run has left."""
     with replacing(path) as draft:
-        draft.write_bytes(content)
+        for leftover in path.parent.glob(f"{_draft_prefix(path)}*.part"):
+            leftover.unlink(missing_ok=True)
+        with draft.open("wb") as stream:
+            shutil.copyfileobj(io.BytesIO(content) if isinstance(content, bytes) else content, stream)
+        receipt = _receipt(draft)
+        with suppress(OSError):  # without its receipt the file is whole, and merely never replaced
+            store_folder().mkdir(0o700, parents=True, exist_ok=True)
+            receipt.parent.mkdir(0o700, exist_ok=True)
+            receipt.touch()
+
+
+def is_unedited(file: Path) -> bool:
+    """Return whether a file is just as we wrote it."""
+    return file.is_file() and _receipt(file).exists()
 
 
 def require_empty(folder: Path) -> None:
@@ -56,17 +93,27 @@ def require_empty(folder: Path) -> None:
         raise UserError(f"{folder} is not empty: give a new folder")
 
 
-def require_ours(path: Path, mark: bytes) -> Path:
-    """Refuse a file that exists and lacks the `mark` that every file of its kind gets from us."""
-    if not path.exists():
-        return path
-    if path.is_file():
-        with path.open("rb") as stream:
-            start = stream.read(_MARK_WITHIN)
-            stream.seek(max(0, stream.seek(0, os.SEEK_END) - _MARK_WITHIN))
-            if mark in start or mark in stream.read():
-                return path
-    raise UserError(f"{path} exists, and this command did not write it: give another name")
+def _has_mark(file: Path, mark: bytes) -> bool:
+    with file.open("rb") as stream:
+        start = stream.read(_MARK_WITHIN)
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - _MARK_WITHIN))
+        return mark in start or mark in stream.read()
+
+
+def require_ours(path: Path, mark: bytes = b"") -> Path:
+    """Refuse a place that cannot be written to, or that holds anything but an unedited file of ours.
+
+    Every file of one kind holds the `mark`, so that a table never takes the place of a model.
+    Call this before the work, and again before writing, since the user may have edited the file meanwhile.
+    """
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise CannotWrite(f"cannot write to {path}: {folder} is not a folder that you may write to")
+    if path.exists(follow_symlinks=False) and not (is_unedited(path) and _has_mark(path, mark)):
+        raise UserError(
+            f"{path} exists, and this command did not write it as it is now: give another name, or remove it"
+        )
+    return path
 
 
 def outside_data(out: Path, folders: Iterable[Path]) -> Path:

@@ -48,4 +48,4 @@ def export_onnx(model: Model, file: Path) -> None:
         part.ClearField("metadata_props")  # stack traces, with local paths
     proto.doc_string = repr(model)
     onnx.helper.set_model_props(proto, {"mer": model.card.model_dump_json()})
-    write_atomically(file, proto.SerializeToString())
+    write_atomically(require_ours(file, MARK), proto.SerializeToString())

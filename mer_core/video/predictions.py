@@ -6,6 +6,7 @@ from typing import Any
 
 from mer_core import deferred
 from mer_core.errors import UserError
+from mer_core.files import require_ours
 from mer_core.run.execution import Execution
 from mer_core.run.threads import map_on_threads
 from mer_core.video.clips import hint_for, open_clip
@@ -19,8 +20,12 @@ def predict_each(
     model: Model, videos: Sequence[Path], pictures: Path | None, **options: Any
 ) -> Iterator[dict]:
     """Yield for each video its probabilities or its error. `pictures` is a folder for Grad-CAM."""
+    if options.get("units") is not None and model.card.built_in and not model.method.oracle:
+        raise UserError(f"--units has no effect, since this {model.method.title} model reads no annotations")
+    files = []
     if pictures:
         explanations.require_explainable(model)
+        files = [require_ours(pictures / f"{at}-{video.stem}.png") for at, video in enumerate(videos, 1)]
 
     def prepared(video: Path) -> Any:
         try:
@@ -32,7 +37,7 @@ def predict_each(
     for start in range(0, len(videos), _VIDEOS_AT_ONCE):
         some = videos[start : start + _VIDEOS_AT_ONCE]
         outcomes = map_on_threads(prepared, some, "Reading", Execution())
-        for number, (video, outcome) in enumerate(zip(some, outcomes, strict=True), start + 1):
+        for at, (video, outcome) in enumerate(zip(some, outcomes, strict=True), start):
             if isinstance(outcome, str):
                 yield {"video": str(video), "error": outcome}
                 continue
@@ -45,8 +50,6 @@ def predict_each(
             }
             entry["hint"] = hint
             if pictures:
-                explanations.write_explanation(
-                    model, clip, inputs, file := pictures / f"{number}-{video.stem}.png"
-                )
-                entry["picture"] = str(file)
+                explanations.write_explanation(model, clip, inputs, files[at])
+                entry["picture"] = str(files[at])
             yield entry
