@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import cv2
@@ -17,6 +17,28 @@ VIDEO_SUFFIXES = (
     *(".mts", ".m2ts", ".ts", ".dv", ".flv", ".3gp", ".mxf"),
 )
 _SLACK = 3  # frames by which a sound file may fall short of the length that it states
+_RESTART = 0.5  # seconds by which the clock must go back to have started again
+
+
+class Display(NamedTuple):
+    """What a player does to the stored pictures, in this order."""
+
+    stretch: float = 1  # of the width, for pixels that are not square
+    transposes: bool = False
+    across: int = 1  # -1 swaps left and right
+    down: int = 1  # -1 swaps top and bottom
+
+
+def _display(frame: Any, stream: Any) -> Display:
+    """A file's display matrix turns and mirrors. Its angle alone would take a mirror for half a turn."""
+    stretch = float(stream.sample_aspect_ratio or 1)
+    stretch = stretch if abs(stretch - 1) > 0.01 else 1
+    if (note := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return Display(stretch)
+    a, b, _, c, d, *_ = np.frombuffer(note, np.int32).tolist()  # (x, y) is shown at (ax + cy, bx + dy)
+    transposes = abs(b) > abs(a)
+    across, down = (c, b) if transposes else (a, d)
+    return Display(stretch, transposes, -1 if across < 0 else 1, -1 if down < 0 else 1)
 
 
 @contextmanager
@@ -39,9 +61,9 @@ def opened(path: Path) -> Iterator[tuple[Any, Any]]:
 
 
 def decoded(path: Path) -> Iterator[Any]:
-    """Yield PyAV's frames in the order in which a player shows them."""
+    """Yield PyAV's frames in the order in which a player shows them. Each has its Display as `opaque`."""
     with opened(path) as (container, stream):
-        count = 0
+        count, display = 0, None
         for packet in container.demux(stream):
             try:
                 frames = packet.decode()
@@ -53,34 +75,50 @@ def decoded(path: Path) -> Iterator[Any]:
                 if frame.is_corrupt:
                     raise UserError(f"{path.name} is damaged at frame {count + 1}")
                 count += 1
-                frame.opaque = float(stream.sample_aspect_ratio or 1)
+                frame.opaque = display = display or _display(frame, stream)
                 yield frame
 
 
 def picture(frame: Any, colour: bool) -> np.ndarray:
-    """Return a frame as it is meant to be seen, upright and with square pixels: grey, or RGB."""
-    if frame.format.name.startswith("gray16"):
+    """Return a frame as it is meant to be seen, upright and with square pixels: grey, or RGB.
+
+    Grey and RGB of 16 bits stay uint16, because cameras often fill only the lower bits.
+    """
+    layout, display = frame.format, frame.opaque
+    if layout.name.startswith("gray16"):
         pixels = frame.to_ndarray(format="gray16le")
         pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if colour else pixels
     else:
-        pixels = frame.to_ndarray(format="rgb24", threads=1)
+        is_deep = layout.is_rgb and layout.components[0].bits == 16
+        pixels = frame.to_ndarray(format="rgb48le" if is_deep else "rgb24", threads=1)
         pixels = pixels if colour else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    if abs(frame.opaque - 1) > 0.01:
-        pixels = cv2.resize(pixels, (round(frame.width * frame.opaque), frame.height))
-    return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))
+    if display.stretch != 1:
+        pixels = cv2.resize(pixels, (round(frame.width * display.stretch), frame.height))
+    if display.transposes:
+        pixels = pixels.swapaxes(0, 1)
+    return np.ascontiguousarray(pixels[:: display.down, :: display.across])
 
 
 def frame_times(path: Path) -> tuple[np.ndarray, float | None]:
-    """Return the second at which a player shows each frame, and the rate that the file states."""
+    """Return the second at which a player shows each frame, and the rate that the file states.
+
+    A player's clock starts with the file's earliest stream, which may be the sound.
+    """
     first = next(decoded(path), None)
     with opened(path) as (container, stream):
-        packets = [(each.pts, each.is_discard) for each in container.demux(stream) if each.size]
+        packets = [(each.pts, each.dts, each.is_discard) for each in container.demux(stream) if each.size]
         rate = stream.guessed_rate if not stream.average_rate else stream.average_rate
         stated_seconds, tick = _stated_seconds(container, stream), float(stream.time_base)
         reorders = stream.codec_context.has_b_frames and container.format.name == "avi"
+        start = container.start_time
     if first is None:
         raise UserError(f"{path.name} holds no frame that can be decoded")
-    stamps = [stamp for stamp, hidden in packets if not hidden]
+    if (np.diff([read_at for _, read_at, _ in packets if read_at is not None]) * tick < -_RESTART).any():
+        raise UserError(
+            f"the clock of {path.name} starts again, as in files that were joined end to end: "
+            "give the parts, or mend it with `ffmpeg -i IN -c copy OUT`"
+        )
+    stamps = [stamp for stamp, _, hidden in packets if not hidden]
     if first.interlaced_frame or first.pts is None or None in stamps or reorders:
         # Packets are not frames here, or do not tell their times.
         stamps = [frame.pts for frame in decoded(path)]
@@ -93,7 +131,8 @@ def frame_times(path: Path) -> tuple[np.ndarray, float | None]:
             f"{path.name} breaks off after {times[-1] + step:.1f} of the {stated_seconds:.1f} seconds "
             "that it should last"
         )
-    return times, float(rate) if rate else None
+    delay = 0 if start is None else max(0, round(first.pts * tick - start / av.time_base, 5))
+    return times + delay, float(rate) if rate else None
 
 
 def _stated_seconds(container: Any, stream: Any) -> float:

@@ -5,26 +5,29 @@ filtered as `magnification.py` filters a clip, and fades into the next. Frames a
 planes, which is the same as handling red, green and blue, because every step is linear.
 """
 
+import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import av
 import cv2
 import numpy as np
+from pydantic import Field, PositiveFloat
 
 from mer_core.data import videos
 from mer_core.data.footage import Footage, open_footage
 from mer_core.errors import UserError
 from mer_core.face.crop import CENTRE_BELOW_PUPILS
-from mer_core.files import replacing, require_ours
+from mer_core.files import require_ours, write_atomically, writing_to
 from mer_core.magnification import BAND, GAINS, band_basis, weigh_bands
 from mer_core.run.progress import progress_bar
 from mer_core.run.threads import serial_libraries
+from mer_core.video.filming import Filming, Timing, timing_of
 from mer_core.video.tracking import SkinTracker, upright_face
 
 _MARK = "Magnified by mer magnify"
@@ -33,6 +36,12 @@ _MOST_BYTES = 4e9  # that a window may take
 _TICK = Fraction(1, 90_000)  # seconds
 _FACE_SPAN, _FACE_SIZE = 160, (400, 480)  # pixels between the pupils, and of the picture
 _WAITING = 8  # frames that may wait for the encoder
+_CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
+
+
+class _Magnifying(Filming):
+    alpha: float = Field(ge=0, le=10_000)
+    band: tuple[PositiveFloat, PositiveFloat]
 
 
 def magnify_video(
@@ -68,32 +77,47 @@ def magnify_video(
     int
         The number of frames written.
     """
-    footage, out = open_footage(Path(video).expanduser()), Path(out).expanduser()
-    if out.suffix.lower() not in (".mp4", ".mov", ".mkv"):
+    given, out = _Magnifying(alpha=alpha, band=band, fps=fps), Path(out).expanduser()
+    if given.band[0] >= given.band[1]:
+        raise UserError("the band must run from a frequency above 0 to a higher one")
+    if out.suffix.lower() not in _CONTAINERS:
         raise UserError("give a name that ends in .mp4, .mov or .mkv")
+    footage = open_footage(Path(video).expanduser())
     if out.resolve() == footage.path.resolve():
         raise UserError("give another name than that of the video itself")
     require_ours(out, _MARK.encode())
-    if not (fps := fps or footage.fps) or fps < 0:
-        raise UserError("a folder of frames does not tell its frame rate: give --fps")
-    if not 0 < band[0] < band[1]:
-        raise UserError("the band must run from a frequency above 0 to a higher one")
-    half = max(16, round(_PERIODS * fps / band[0] / 2))
-    band_basis(min(2 * half, len(footage)), fps, band)  # an empty band is refused before anything is written
+    timing = timing_of(footage, given.fps)
+    rows, columns = _FACE_SIZE if face else next(footage.read()).shape
+    half = _half_window(timing, given.band, rows * columns)
 
-    times = np.arange(len(footage)) / fps if footage.times is None else footage.times
-    pictures = map(_as_planes, _faces(footage, fps)) if face else _planes_of(footage)
-    with serial_libraries(), replacing(out) as draft:
-        pairs = _magnified(pictures, alpha, band, fps, min(half, len(footage)))
-        shown = (_side_by_side(*pair) if beside else pair[1] for pair in pairs)
-        _encode(
-            shown,
-            times,
-            footage.fps or fps,
-            draft,
-            {".mkv": "matroska", ".mov": "mov"}.get(out.suffix.lower(), "mp4"),
-        )
+    pictures = map(_as_planes, _faces(footage, timing.fps)) if face else _planes_of(footage)
+    pairs = _magnified(timing.evenly(pictures), given.alpha, given.band, timing.fps, half)
+    shown = (_side_by_side(*pair) if beside else pair[1] for pair in compress(pairs, timing.is_filmed()))
+    with writing_to(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        # This file has no name, so the system removes it however the run ends.
+        with serial_libraries(), tempfile.TemporaryFile(dir=out.parent) as unfinished:
+            _encode(shown, footage, timing, unfinished, _CONTAINERS[out.suffix.lower()])
+            unfinished.seek(0)
+            write_atomically(require_ours(out, _MARK.encode()), unfinished)
     return len(footage)
+
+
+def _half_window(timing: Timing, band: tuple[float, float], pixels: int) -> int:
+    """Return half the length of a window, or refuse a job that could not be finished."""
+    count = int(timing.steps.sum())
+    half = round(min(count, max(16, _PERIODS * timing.fps / band[0] / 2)))
+    longest = min(count, 2 * half)
+    needed = 6 * longest * pixels + 16 * longest**2  # bytes for the pictures and motions, and for the filter
+    if needed > _MOST_BYTES:
+        raise UserError(
+            f"this would take {needed / 1e9:.1f} GB, past the limit of {_MOST_BYTES / 1e9:g}: "
+            "raise the band's lower edge, or scale the video down"
+        )
+    last = min(count, half + 1 + (count - 1) % half)
+    for length in (longest, last):
+        band_basis(length, timing.fps, band)  # it refuses a band that holds no frequency
+    return half
 
 
 def _as_planes(rgb: np.ndarray) -> np.ndarray:
@@ -103,17 +127,20 @@ def _as_planes(rgb: np.ndarray) -> np.ndarray:
 
 
 def _planes_of(footage: Footage) -> Iterator[np.ndarray]:
-    if footage.names:
+    if footage.names or not _needs_no_conversion(next(videos.decoded(footage.path))):
         yield from map(_as_planes, footage.read(colour=True))
         return
-    for frame in videos.decoded(footage.path):
-        is_plain = not (frame.rotation or frame.width % 2 or frame.height % 2 or abs(frame.opaque - 1) > 0.01)
-        if is_plain and frame.format.name == "yuv420p":
-            is_hd = frame.colorspace == 1 or (frame.colorspace == 2 and frame.height >= 720)  # 2 is "unknown"
-            if is_hd and frame.color_range != 2:
-                yield frame.to_ndarray()  # it needs no conversion
-                continue
-        yield _as_planes(videos.picture(frame, colour=True))
+    frames = videos.decoded(footage.path)
+    for count in range(len(footage)):
+        if (frame := next(frames, None)) is None:
+            raise UserError(f"{footage.path.name} breaks off after {count} of {len(footage)} frames")
+        yield frame.to_ndarray(format="yuv420p")
+
+
+def _needs_no_conversion(frame: Any) -> bool:
+    is_plain = frame.opaque == videos.Display() and not (frame.width % 2 or frame.height % 2)
+    is_hd = frame.colorspace == 1 or (frame.colorspace == 2 and frame.height >= 720)  # 2 is "unknown"
+    return is_plain and is_hd and frame.format.name == "yuv420p" and frame.color_range != 2
 
 
 def _faces(footage: Footage, fps: float) -> Iterator[np.ndarray]:
@@ -154,10 +181,6 @@ def _magnified(
     pictures = iter(pictures)
     held = list(islice(pictures, 2 * half))
     shape, height = held[0].shape, len(held[0]) * 2 // 3
-    if (needed := 2 * half * held[0].size * 4) > _MOST_BYTES:
-        raise UserError(
-            f"this would take {needed / 1e9:.0f} GB: raise the band's lower edge, or scale the video down"
-        )
 
     def weighed(picture: np.ndarray) -> np.ndarray:
         if picture.shape != shape:
@@ -172,7 +195,7 @@ def _magnified(
             changes = np.concatenate([cv2.pyrUp(motion[0]), motion[1:].reshape(-1, shape[1])])
             yield picture, cv2.add(picture, changes, dtype=cv2.CV_8U)
 
-    window = np.empty((2 * half, shape[0] * shape[1] // 2), np.float32)
+    window = np.empty((len(held), shape[0] * shape[1] // 2), np.float32)
     for row, picture in zip(window, held, strict=False):
         row[:] = weighed(picture)
     fade_in = np.sin(np.pi / 2 * (np.arange(half, dtype=np.float32)[:, None] + 0.5) / half) ** 2
@@ -198,27 +221,34 @@ def _magnified(
 
 
 def _encode(
-    pictures: Iterator[np.ndarray], times: np.ndarray, fps: float, file: Path, container_format: str
+    pictures: Iterator[np.ndarray], footage: Footage, timing: Timing, file: IO[bytes], container_format: str
 ) -> None:
-    with av.open(str(file), "w", container_format) as container, ThreadPoolExecutor(1) as encoder:
+    # Frames may share a timestamp in the source. In MP4 each needs a later one than the last.
+    ticks = np.rint((timing.seconds - timing.seconds[0]) * _TICK.denominator).astype(np.int64)
+    positions = np.arange(len(ticks))
+    ticks = np.maximum.accumulate(ticks - positions) + positions
+    with av.open(file, "w", container_format) as container, ThreadPoolExecutor(1) as encoder:
         container.metadata["comment"] = _MARK
-        rate = Fraction(fps).limit_denominator(1001)
+        rate = Fraction(footage.fps or timing.fps).limit_denominator(1001)
         stream: Any = container.add_stream("libx264", rate, {"crf": "18", "preset": "superfast"})
         codec = stream.codec_context
         codec.time_base = _TICK
         codec.colorspace, codec.color_range = 1, 1  # BT.709, and video levels
+        if not footage.names:  # the pixels keep their meaning, as in HDR, so the file must say it again
+            source = next(videos.decoded(footage.path))
+            codec.color_trc, codec.color_primaries = source.color_trc, source.color_primaries
 
-        def write(picture: np.ndarray, seconds: float) -> None:
+        def write(picture: np.ndarray, tick: int) -> None:
             frame = av.VideoFrame.from_ndarray(picture, "yuv420p")
-            frame.pts, frame.time_base = round(seconds / _TICK), _TICK
+            frame.pts, frame.time_base = tick, _TICK
             container.mux(stream.encode(frame))
 
         waiting: deque[Future] = deque()
-        with progress_bar("Magnifying", len(times)) as bar:
-            for number, (picture, seconds) in enumerate(zip(pictures, times.tolist(), strict=False)):
+        with progress_bar("Magnifying", len(ticks)) as bar:
+            for number, (picture, tick) in enumerate(zip(pictures, ticks.tolist(), strict=False)):
                 if number == 0:
                     codec.height, codec.width = len(picture) * 2 // 3, picture.shape[1]
-                waiting.append(encoder.submit(write, picture, seconds))
+                waiting.append(encoder.submit(write, picture, tick))
                 if len(waiting) > _WAITING:
                     waiting.popleft().result()
                 bar.update()

@@ -10,17 +10,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import PositiveFloat
 
 from mer_core.data.catalogue import SYNTHETIC
 from mer_core.data.clips import Box, Clip
 from mer_core.data.demo.manifest import is_generated
-from mer_core.data.entries import parse_box
 from mer_core.data.footage import Footage, open_footage
 from mer_core.data.inspection import require_inside
 from mer_core.errors import UserError
+from mer_core.face.detection import find_faces, search_size
 from mer_core.run.progress import progress_bar
 from mer_core.run.threads import serial_libraries
 from mer_core.video.clips import open_clip
+from mer_core.video.filming import Filming, Timing, timing_of
 from mer_core.video.model import Model, in_words, likeliest
 from mer_core.video.pulses import THRESHOLD, find_pulses
 from mer_core.video.tracking import Reading, SkinTracker
@@ -28,6 +30,11 @@ from mer_core.video.tracking import Reading, SkinTracker
 _SLOWEST, _FASTEST = 10, 2000  # frames a second
 _DECODED_AHEAD = 8  # frames
 _LONGEST_BLINK = 0.7  # seconds; real ones take a third of that
+_LEAST_CROP_SPAN = 0.25  # of a crop's width between the pupils; it is usually twice as much
+
+
+class SpottingOptions(Filming):
+    threshold: PositiveFloat = THRESHOLD
 
 
 @dataclass
@@ -55,7 +62,7 @@ class Event:
 @dataclass
 class Spotting:
     footage: Footage
-    fps: float
+    timing: Timing = field(repr=False)
     threshold: float
     synthetic: bool
     crop: dict[str, Any]  # `cropped` and `box`, as the user gave them
@@ -64,6 +71,10 @@ class Spotting:
     events: list[Event] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
     timeline: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # seconds, and their scores
+
+    @property
+    def fps(self) -> float:
+        return self.timing.fps
 
     @property
     def intervals(self) -> list[Event]:
@@ -83,9 +94,7 @@ class Spotting:
 
     def seconds(self, numbers: Any) -> np.ndarray:
         """Return when a player shows these frames. Without timestamps, the frame rate tells."""
-        if self.footage.times is not None:
-            return self.footage.times[np.asarray(numbers) - 1]
-        return (np.asarray(numbers) - self.footage.numbers[0]) / self.fps
+        return self.timing.seconds[np.searchsorted(self.footage.numbers, numbers)]
 
     def table(self) -> pd.DataFrame:
         """Return a row for each event, with a column for each class's probability."""
@@ -129,7 +138,7 @@ def spot(
     threshold: float = THRESHOLD,
     timeline: bool = False,
     cropped: bool = False,
-    box: Box | str | None = None,
+    box: Any = None,
 ) -> Spotting:
     """Find facial movements in a long recording. Nothing is trained.
 
@@ -155,27 +164,31 @@ def spot(
     Spotting
         It has `events`, the brief ones as `intervals`, the longer ones as `macro`, `hints` and `table()`.
     """
+    given = SpottingOptions(fps=fps, threshold=threshold, cropped=cropped, box=box)
     footage = open_footage(path := Path(video).expanduser())
     if len(footage) < 2:
         raise UserError("it has fewer than two frames")
-    if (fps := footage.fps if fps is None else fps) is None:
-        raise UserError("a folder of frames does not tell its frame rate: give --fps")
-    if not _SLOWEST <= fps <= _FASTEST:
-        raise UserError(f"spotting needs {_SLOWEST} to {_FASTEST} frames a second, not {fps:g}: check --fps")
-    found = Spotting(
-        footage, fps, threshold, is_generated(path, footage.digest), {"cropped": cropped, "box": box}
-    )
-    tracker, blink_seconds = SkinTracker(fps, _face_box(footage, cropped, box)), []
+    timing = timing_of(footage, given.fps)
+    if not _SLOWEST <= timing.fps <= _FASTEST:
+        raise UserError(
+            f"spotting needs {_SLOWEST} to {_FASTEST} frames a second, not {timing.fps:g}: "
+            "check --fps, and whether frames are missing"
+        )
+    crop = {"cropped": given.cropped, "box": given.box}
+    found = Spotting(footage, timing, given.threshold, is_generated(path, footage.digest), crop)
+    tracker, blink_seconds = SkinTracker(timing.fps, _face_box(footage, given)), []
+    frame_at = np.repeat(np.arange(len(footage)), timing.steps)  # the position in the footage at each step
     with serial_libraries():
-        for stretch in find_pulses(_readings(found, tracker), fps, threshold):
+        for stretch in find_pulses(timing.evenly(_readings(found, tracker)), timing.fps, given.threshold):
             blink_seconds += stretch.blink_seconds
             if timeline:
-                numbers = footage.numbers[stretch.start : stretch.start + len(stretch.scores)]
-                found.timeline.append((found.seconds(numbers), stretch.scores))
+                positions = frame_at[stretch.start : stretch.start + len(stretch.scores)]
+                found.timeline.append((timing.seconds[positions], stretch.scores))
             for pulse in stretch.pulses:
-                onset, apex, offset = (footage.numbers[at] for at in (pulse.onset, pulse.apex, pulse.offset))
+                positions = frame_at[[pulse.onset, pulse.apex, pulse.offset]]
+                onset, apex, offset = (footage.numbers[at] for at in positions)
                 if not found.events or onset > found.events[-1].offset:  # two blocks may meet
-                    start, end = found.seconds([onset, offset]).round(3).tolist()
+                    start, _, end = timing.seconds[positions].round(3).tolist()
                     kind = "micro" if pulse.is_brief else "macro"
                     found.events.append(
                         Event(kind, onset, apex, offset, start, end, round(pulse.score, 1), pulse.region)
@@ -191,15 +204,28 @@ def spot(
     return found
 
 
-def _face_box(footage: Footage, cropped: bool, box: Box | str | None) -> Box | None:
-    if not cropped and box is None:
+def _face_box(footage: Footage, given: Filming) -> Box | None:
+    if not given.cropped and given.box is None:
         return None
-    rows, columns = next(footage.read()).shape
-    return require_inside(parse_box(str(box)) or (0, 0, columns, rows), rows, columns)
+    frame = next(footage.read())
+    rows, columns = frame.shape
+    if given.cropped:
+        small, _ = search_size(frame)
+        spans = [abs(right - left) for (left, right), has_eyes in find_faces(small) if has_eyes]
+        if spans and max(spans) < _LEAST_CROP_SPAN * small.shape[1]:
+            raise UserError("it shows far more than a face, so it is not cropped: turn --cropped off")
+    return require_inside(given.box or (0, 0, columns, rows), rows, columns)
 
 
 def _hints(found: Spotting, tracker: SkinTracker, blink_seconds: list[float]) -> list[str]:
     hints = []
+    if tracker.regions_cut_off:
+        hints.append(
+            f"The picture's edge cuts off part of the face ({', '.join(sorted(tracker.regions_cut_off))}). "
+            "Movements there are not looked for."
+        )
+    if found.timing.missing:
+        hints.append(f"It has gaps where {found.timing.missing:,} frames are missing, with what they showed.")
     if tracker.faces_seen > 1 and tracker.first_pupils is not None:
         eyes = tracker.first_pupils.mean()
         hints.append(
@@ -228,7 +254,10 @@ def _readings(found: Spotting, tracker: SkinTracker) -> Iterator[Reading | None]
         ahead = decoder.submit(list, islice(frames, _DECODED_AHEAD))
         while batch := ahead.result():
             ahead = decoder.submit(list, islice(frames, _DECODED_AHEAD))
-            for reading in map(tracker, batch):
+            for frame in batch:
+                if found.timing.follows_pause[found.frames]:
+                    tracker.lose_face()
+                reading = tracker(frame)
                 found.frames += 1
                 found.frames_with_face += reading is not None
                 yield reading

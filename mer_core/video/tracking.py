@@ -41,6 +41,7 @@ _AFFINE = np.stack([np.ones(len(POINTS)), POINTS.real, POINTS.imag], axis=1)
 _SPAN = 96  # pixels between the pupils on the canvas, which holds the face upright
 _CORNER, _CANVAS = -1.2 - 1j, (230, 288)
 _WINDOW = 31  # canvas pixels around a point
+_MARGIN = 0.06  # how far inside the picture a point must lie to be followed
 _EYES = np.s_[86:106, 46:184]  # of the canvas
 _KEY_SECONDS, _KEY_SHIFT = 2, 0.05  # frames are matched to a key frame, which is renewed after either
 _SEARCH_SECONDS, _CHECK_SECONDS = 0.5, 3
@@ -70,6 +71,7 @@ class SkinTracker:
         self.faces_seen = 0  # the most at once
         self.first_pupils: np.ndarray | None = None  # pixels
         self.pupils: np.ndarray | None = None  # pixels, in the latest frame; None while the face is lost
+        self.regions_cut_off: set[str] = set()  # by the picture's edge, at any time
         self._wait = 0  # frames until the detector next runs
         self._misses = 0
         self._age = 0  # frames since the key frame
@@ -85,7 +87,7 @@ class SkinTracker:
         for _ in range(2):
             canvas = _canvas(frame, self.pupils)
             if frame.shape != self._shape or not (moved := self._follow(canvas)):
-                self.pupils, self._wait = None, 0
+                self.lose_face()
                 return None
             skin, head = moved
             turn, shift = np.polyfit(POINTS, POINTS + head, 1)
@@ -105,6 +107,10 @@ class SkinTracker:
             self._skin_at_key, self._head_at_key = reading.skin, reading.head
             self._set_key(frame, self._checked(frame, self.pupils))
         return reading
+
+    def lose_face(self) -> None:
+        """Look for the face anew in the next frame, and compare nothing with the earlier ones."""
+        self.pupils, self._wait = None, 0
 
     def _is_stale(self) -> bool:
         """A face that has changed much, as in speech, no longer matches its key frame."""
@@ -145,7 +151,13 @@ class SkinTracker:
         if self.first_pupils is None:
             self.first_pupils = pupils
         self._key_pupils, self._key, self._skin = pupils, _canvas(frame, pupils), 0 * POINTS
-        self._trust = _trust(self._key)
+        # Past the picture's edge the canvas repeats the last pixels, which would seem to move with the head.
+        rows, columns = frame.shape
+        pixels = _in_pixels(POINTS, pupils)
+        to_edge = np.min([pixels.real, columns - pixels.real, pixels.imag, rows - pixels.imag], axis=0)
+        is_inside = to_edge > _MARGIN * abs(pupils[1] - pupils[0])
+        self.regions_cut_off.update(REGIONS[~is_inside].tolist())
+        self._trust = _trust(self._key) * is_inside[:, None, None]
 
     def _follow(self, canvas: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Return how far the skin and the head are from where they were in the key frame's canvas."""
