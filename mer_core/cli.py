@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -52,6 +53,21 @@ _METHODS = (
 )
 
 
+class _Number(click.FloatRange):
+    """click's own float takes nan, which passes every range."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
+def _one_of(*names: str) -> click.Choice:
+    return click.Choice(names, case_sensitive=False)
+
+
 def _together(*decorators: Callable) -> Callable:
     def decorate(command: Callable) -> Callable:
         for decorator in reversed(decorators):
@@ -71,7 +87,11 @@ _own_method = click.option("--method", metavar="FILE.py:NAME", help="The method 
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _cropped = click.option("--cropped", is_flag=True, help="The frames already show the face alone.")
 _filming = _together(
-    click.option("--fps", type=float, help="The rate at which it was filmed.  [default: the file's]"),
+    click.option(
+        "--fps",
+        type=_Number(min=0, min_open=True),
+        help="The rate at which it was filmed.  [default: the file's]",
+    ),
     _cropped,
     click.option("--box", metavar="X,Y,W,H", help="Where the face is, in place of finding it."),
 )
@@ -83,12 +103,14 @@ _settings = _together(
     ),
     click.option("--sheet", "sheets", type=_PATH, multiple=True, help="The coding sheet to use."),
     _cropped,
-    click.option("--fps", type=float, help="The frame rate of clips whose table gives none."),
+    click.option(
+        "--fps", type=_Number(min=0, min_open=True), help="The frame rate of clips whose table gives none."
+    ),
     click.option("--box", "boxes", metavar="CLIP=X,Y,W,H", multiple=True, help="Crop a clip here."),
     click.option("--exclude", metavar="CLIP", multiple=True, help="Leave out dataset/subject/clip."),
     click.option(
         "--subjects",
-        type=click.Choice(["same", "different"]),
+        type=_one_of("same", "different"),
         help="Whether equal names in two tables are one person.",
     ),
     click.option("--workers", type=int, help="Clips or folds at a time; 0 stays in this process."),
@@ -165,8 +187,10 @@ def report(names: Sequence[str], out: Path | None, as_zip: bool, **given: Any) -
 def check(as_json: bool, contact_sheet: Path | None, **given: Any) -> None:
     """Say what a dataset holds, and list all that is wrong with it."""
     params = options.read_params("paper", **given)
-    if contact_sheet and outside_data(contact_sheet, params.data).suffix != ".html":
-        raise UserError("the contact sheet is a web page: give a name that ends in .html")
+    if contact_sheet:
+        if contact_sheet.suffix.lower() != ".html":
+            raise UserError("the contact sheet is a web page: give a name that ends in .html")
+        require_ours(outside_data(contact_sheet, params.data))
     dataset = mer_core.combine(opening.examine(params.data, params.reading, params))
     print(json.dumps(checking.check_record(dataset), indent=2) if as_json else checking.check_text(dataset))
     if contact_sheet:
@@ -195,7 +219,7 @@ def _open_as_one(params: Any, folder: Path | None) -> Any:
 @_method
 @click.option("--choose", "choices", metavar="KEY=[A,B]", multiple=True, help="Let inner folds choose this.")
 @click.option("--choose-epoch", is_flag=True, help="Let inner folds choose the epoch.")
-@click.option("--hold-out", type=click.Choice(["subject", "dataset"]), default="subject", show_default=True)
+@click.option("--hold-out", type=_one_of("subject", "dataset"), default="subject", show_default=True)
 @_folds
 @_brief
 @click.option("--by", metavar="COLUMN", help="Also score the clips by this column of the sheet.")
@@ -234,21 +258,30 @@ def evaluate(
     help="Published figures: yours, or later-scores, madfn-table-4, …",
 )
 @click.option("--paper-table", is_flag=True, help="Print the field's table: datasets across, UF1 and UAR.")
-@click.option("--label", default="tab:results", show_default=True, help="The paper table's LaTeX label.")
-@click.option("--latex", "layout", flag_value="latex", help="Print LaTeX.")
-@click.option("--csv", "layout", flag_value="csv", help="Print CSV.")
+@click.option("--label", help="The paper table's LaTeX label.  [default: tab:results]")
+@click.option("--latex", "as_latex", is_flag=True, help="Print LaTeX.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 def compare(
-    paths: Sequence[Path], reported: Sequence[str], paper_table: bool, label: str, layout: str | None
+    paths: Sequence[Path],
+    reported: Sequence[str],
+    paper_table: bool,
+    label: str | None,
+    as_latex: bool,
+    as_csv: bool,
 ) -> None:
     """Tabulate runs with intervals, and test each against the first."""
+    if as_latex and as_csv:
+        raise UserError("give --latex or --csv, not both")
+    if label and not paper_table:
+        raise UserError("--label belongs to --paper-table: give both")
     results = mer_core.read_runs(paths)
     if paper_table:
-        tables = mer_core.paper_table(results, reported, label)
+        tables = mer_core.paper_table(results, reported, label or "tab:results")
     else:
         tables = mer_core.score_table(
             mer_core.by_source(results), reported, against=results["variant"].iloc[0]
         )
-    print(tables.to_latex() if layout == "latex" else tables.to_csv() if layout == "csv" else tables)
+    print(tables.to_latex() if as_latex else tables.to_csv() if as_csv else tables)
 
 
 @main.command()
@@ -269,7 +302,7 @@ def inputs(out: Path, **given: Any) -> None:
 
 
 @main.command()
-@click.argument("name", type=click.Choice(["pedfe", "flow"], case_sensitive=False))
+@click.argument("name", type=_one_of("pedfe", "flow"))
 @click.argument("folder", metavar="DIR", type=_PATH)
 def fetch(name: str, folder: Path) -> None:
     """Download PEDFE, or the flow of MEGC2019's clips, with git. Neither needs a licence."""
@@ -293,7 +326,7 @@ def demo(folder: Path, subjects: int, seed: int) -> None:
 @_paths
 @_method
 @click.option("--out", metavar="MODEL", type=_PATH, required=True, help="The file to write.")
-@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option("--epochs", type=int)
 @_brief
 @_settings
@@ -351,7 +384,7 @@ def predict(model_file: Path, method: str | None, as_json: bool, **given: Any) -
 @click.option(
     "--truth", metavar="TABLE", type=_PATH, help="Score against your table, or a benchmark's sheet."
 )
-@click.option("--threshold", type=click.FloatRange(min=1), help="The lowest score that counts.")
+@click.option("--threshold", type=_Number(min=1), help="The lowest score that counts.")
 @_filming
 @click.option("--csv", "csv_file", metavar="FILE", type=_PATH, help="Write a row for each event.")
 @click.option("--eaf", "eaf_file", metavar="FILE", type=_PATH, help="Write one video's events for ELAN.")
@@ -363,6 +396,8 @@ def spot(model_file: Path | None, method: str | None, as_json: bool, **given: An
         if not as_json:
             print(text, flush=True)
 
+    if method and not model_file:
+        raise UserError("--method names the code of a model of your own: give its --model too")
     if model := _load(model_file, method) if model_file else None:
         say(model)
     entries, scores = spotted_files.spot_each(model=model, say=say, **given)
@@ -371,12 +406,16 @@ def spot(model_file: Path | None, method: str | None, as_json: bool, **given: An
 
 @main.command()
 @click.argument("video", metavar="VIDEO", type=_PATH)
-@click.option("--alpha", type=click.FloatRange(min=1), required=True, help="The magnification factor.")
+@click.option("--alpha", type=_Number(min=1), required=True, help="The magnification factor.")
 @click.option("--band", metavar="LOW,HIGH", default="1,15", show_default=True, help="The frequencies, in Hz.")
 @click.option("--out", metavar="OUT.mp4", type=_PATH, required=True, help="The H.264 file to write.")
 @click.option("--face", is_flag=True, help="Follow the face, hold it still, and magnify it alone.")
 @click.option("--beside", is_flag=True, help="Show the original on the left.")
-@click.option("--fps", type=float, help="The rate at which it was filmed.  [default: the file's]")
+@click.option(
+    "--fps",
+    type=_Number(min=0, min_open=True),
+    help="The rate at which it was filmed.  [default: the file's]",
+)
 def magnify(band: str, out: Path, **given: Any) -> None:
     """Make the small movements in a video larger."""
     try:
@@ -392,7 +431,7 @@ def magnify(band: str, out: Path, **given: Any) -> None:
 @click.argument("out", metavar="OUT.onnx", type=_PATH)
 def export(model_file: Path, out: Path) -> None:
     """Write the network of a dual-branch or directed model as ONNX."""
-    if out.suffix != ".onnx":
+    if out.suffix.lower() != ".onnx":
         raise UserError("give a name that ends in .onnx")
     onnx_export.export_onnx(model := mer_core.load_model(model_file), out)
     print(f"{model}\nWrote {out}")
@@ -407,13 +446,9 @@ def init(folder: Path) -> None:
 
 
 @main.command()
-@click.option(
-    "--prune", type=click.Choice([*KINDS, "all"]), multiple=True, help="Remove entries of this kind."
-)
+@click.option("--prune", type=_one_of(*KINDS, "all"), multiple=True, help="Remove entries of this kind.")
 @click.option("--method", metavar="NAME", help="Only this method's folds and weights.")
-@click.option(
-    "--older-than", metavar="DAYS", type=click.FloatRange(min=0), default=0, help="Only older ones."
-)
+@click.option("--older-than", metavar="DAYS", type=_Number(min=0), default=0, help="Only older ones.")
 def cache(prune: Sequence[str], method: str | None, older_than: float) -> None:
     """List stored results with their sizes, or prune them. They are computed again when needed."""
     entries = inventory.find(KINDS if "all" in prune or not prune else prune, method, older_than)

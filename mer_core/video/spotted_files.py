@@ -1,22 +1,26 @@
 """Spotting in many videos, and writing the events for spreadsheets and for ELAN."""
 
+import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import pandas as pd
 
 from mer_core.data.catalogue import SYNTHETIC
+from mer_core.data.footage import open_footage
 from mer_core.errors import UserError
 from mer_core.files import require_ours, write_atomically
 from mer_core.report.formats import csv_bytes, csv_text
 from mer_core.video.model import Model
-from mer_core.video.spotting import Spotting, spot
+from mer_core.video.spotting import Spotting, SpottingOptions, spot
 from mer_core.video.spotting_scores import scores_by_kind
-from mer_core.video.truth import Interval, Truth, read_truth
+from mer_core.video.truth import BenchmarkTruth, Interval, Truth, read_truth
 
 _CSV_MARK = b"video,kind,onset,apex,offset,onset_seconds,"
 _AUTHOR = "mer spot"
@@ -33,19 +37,21 @@ def spot_each(
 ) -> tuple[list[dict[str, Any]], dict[str, Any] | None]:
     """Return an entry for each video, with its events or its error, and the scores if there is a truth."""
     options = {name: value for name, value in options.items() if value is not None}
-    if true := read_truth(truth) if truth else None:
-        videos = true.find_videos(videos)
-        true.of_videos(videos)  # its mistakes show before any video is read
-        if true.benchmark:
-            options.setdefault("fps", true.benchmark.fps)
+    SpottingOptions(**options)  # every mistake shows before any video is searched
+    true = read_truth(truth) if truth else None
+    if isinstance(true, BenchmarkTruth):
+        videos = [video for path in videos for video in true.videos_under(path)]
+        true.of_videos(videos)
+        options.setdefault("fps", true.benchmark.fps)
+    elif true:
+        true.of_videos(videos, [_frame_numbers(video) for video in videos])
+    files = [file.resolve() for file in (truth, csv_file, eaf_file) if file]
+    if len(set(files)) < len(files):
+        raise UserError("--truth, --csv and --eaf each need a file of their own")
     if csv_file:
         require_ours(csv_file, _CSV_MARK)
     if eaf_file:
-        # ELAN keeps the author when it saves, but rewrites the first line. So an edited file is not replaced.
-        require_ours(
-            eaf_file,
-            b"<?xml version='1.0' encoding='UTF-8'?>\n" + f'<ANNOTATION_DOCUMENT AUTHOR="{_AUTHOR}"'.encode(),
-        )
+        require_ours(eaf_file, _AUTHOR.encode())
         if len(videos) > 1:
             raise UserError("an ELAN file belongs to one video: give --eaf one video at a time")
 
@@ -68,14 +74,21 @@ def spot_each(
         tables.append(_rows(video, found, model))
         say("\n  ".join([f"{video}: {found}", *map(str, found.events), *found.hints]))
         if eaf_file:
-            write_atomically(eaf_file, elan_document(found, model))
+            write_atomically(require_ours(eaf_file), elan_document(found, model, eaf_file))
     if csv_file and tables:
-        write_atomically(csv_file, csv_bytes(csv_text(pd.concat(tables))))
+        write_atomically(require_ours(csv_file), csv_bytes(csv_text(pd.concat(tables))))
     if not true:
         return entries, None
     scores = scores_by_kind(true, videos, spotted)
-    say(_in_words(scores, true, videos, any(entry.get("synthetic") for entry in entries)))
+    say(_in_words(scores, true, any(entry.get("synthetic") for entry in entries)))
     return entries, scores
+
+
+def _frame_numbers(video: Path) -> Sequence[int]:
+    try:
+        return open_footage(video).numbers
+    except UserError, OSError:  # it is named with its cause when its turn comes
+        return ()
 
 
 def _rows(video: Path, found: Spotting, model: Model | None) -> pd.DataFrame:
@@ -86,12 +99,12 @@ def _rows(video: Path, found: Spotting, model: Model | None) -> pd.DataFrame:
     )
 
 
-def _in_words(scores: dict[str, Any], truth: Truth, videos: Sequence[Path], synthetic: bool) -> str:
+def _in_words(scores: dict[str, Any], truth: Truth, synthetic: bool) -> str:
     def line(own: dict[str, Any]) -> str:
         figures = [
             f"{name.replace('_', ' ')} {round(each, 3):g}"
             for name, each in own.items()
-            if not isinstance(each, dict)
+            if not isinstance(each, dict | list)
         ]
         return ", ".join(figures) + (SYNTHETIC if synthetic else "")
 
@@ -99,9 +112,10 @@ def _in_words(scores: dict[str, Any], truth: Truth, videos: Sequence[Path], synt
         line(scores),
         *(f"  {kind} alone: {line(scores[kind])}" for kind in ("micro", "macro") if kind in scores),
     ]
-    if benchmark := truth.benchmark:
-        given = len(truth.intervals.keys() & {truth.name_of(video) for video in videos})
-        if given < len(truth.intervals):
+    if isinstance(truth, BenchmarkTruth):
+        benchmark = truth.benchmark
+        if left_out := scores["videos_left_out"]:
+            given = len(truth.intervals) - len(left_out)
             lines.append(
                 f"Incomplete: {given} of the sheet's {len(truth.intervals)} videos were given, "
                 "so these scores cannot be compared with reported ones."
@@ -113,8 +127,21 @@ def _in_words(scores: dict[str, Any], truth: Truth, videos: Sequence[Path], synt
     return "\n".join(lines)
 
 
-def elan_document(found: Spotting, model: Model | None) -> bytes:
-    """Return an EAF 3.0 file, with a tier each for micro and macro events."""
+def _media_descriptor(video: Path, eaf_file: Path) -> dict[str, str]:
+    """ELAN takes what follows file:// as a plain path. It tries the relative one if both files have moved."""
+    video = video.parent.resolve() / video.name
+    media = {
+        "MEDIA_URL": unquote(video.as_uri()),
+        "MIME_TYPE": "video/mp4" if video.suffix.lower() == ".mp4" else "video/*",
+    }
+    with suppress(ValueError):  # on Windows, no relative path leads to another drive
+        relative = Path(os.path.relpath(video, eaf_file.parent.resolve())).as_posix()
+        media["RELATIVE_MEDIA_URL"] = relative if relative.startswith("../") else f"./{relative}"
+    return media
+
+
+def elan_document(found: Spotting, model: Model | None, file: Path) -> bytes:
+    """Return the content of an EAF 3.0 `file`, with a tier each for micro and macro events."""
     about = {
         "AUTHOR": _AUTHOR,
         "DATE": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -128,8 +155,7 @@ def elan_document(found: Spotting, model: Model | None) -> bytes:
     document = Element("ANNOTATION_DOCUMENT", about | schema)
     header = SubElement(document, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
     if (video := found.footage.path).is_file():
-        kind = "video/mp4" if video.suffix.lower() == ".mp4" else "video/*"
-        SubElement(header, "MEDIA_DESCRIPTOR", MEDIA_URL=video.absolute().as_uri(), MIME_TYPE=kind)
+        SubElement(header, "MEDIA_DESCRIPTOR", _media_descriptor(video, file))
     order = SubElement(document, "TIME_ORDER")
     tiers = {
         kind: SubElement(document, "TIER", LINGUISTIC_TYPE_REF="movement", TIER_ID=kind)

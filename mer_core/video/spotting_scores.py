@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mer_core.video.spotting import Spotting
-from mer_core.video.truth import Interval, Truth, read_truth
+from mer_core.video.truth import BenchmarkTruth, Interval, OwnTruth, Truth, read_truth
 
 Spans = Sequence[tuple[Any, ...]]  # each starts with its onset and offset, which are inclusive
 
@@ -46,7 +46,10 @@ def scores_by_kind(
         )
         for kind in ("micro", "macro")
     }
-    return spotting_scores(pairs) | by_kind if truth.has_kinds else by_kind["micro"]
+    scores = spotting_scores(pairs) | by_kind if truth.has_kinds else by_kind["micro"]
+    if isinstance(truth, BenchmarkTruth):
+        scores["videos_left_out"] = truth.left_out(videos)
+    return scores
 
 
 def score_spotting(table: str | Path, results: Sequence[Spotting]) -> dict[str, Any]:
@@ -63,9 +66,10 @@ def score_spotting(table: str | Path, results: Sequence[Spotting]) -> dict[str, 
     -------
     dict
         hits, false_alarms, misses, precision, recall and f1. If the table tells micro from macro, the same
-        figures for each kind are under its name.
+        figures for each kind are under its name. For a benchmark, videos_left_out names its other videos.
     """
     spotted = [[Interval(each.onset, each.offset, each.kind) for each in found.events] for found in results]
-    return scores_by_kind(
-        read_truth(Path(table).expanduser()), [found.footage.path for found in results], spotted
-    )
+    truth, videos = read_truth(Path(table).expanduser()), [found.footage.path for found in results]
+    if isinstance(truth, OwnTruth):
+        truth.of_videos(videos, [found.footage.numbers for found in results])
+    return scores_by_kind(truth, videos, spotted)
