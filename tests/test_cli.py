@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import click
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ import trees
 from sklearn.metrics import f1_score
 
 from mer_core import DualBranch, open_dataset
+from mer_core.cli import main
 
 TINY = ("--method", "dual-branch", "--set", "size=16", "--epochs", 1)
 
@@ -132,6 +134,12 @@ def test_an_exported_demo_stays_marked_as_synthetic(mer, tmp_path):
         ("inputs data --out data/export", "never written to"),
         ("report --params qiuck", "did you mean 'quick'"),
         ("report --set epohcs=3", "did you mean 'epochs'"),
+        ("evaluate data --method flow-svm --hold-out SUBJECT --seeds 0", "seeds: input should be"),
+        ("compare a.csv --latex --csv", "not both"),
+        ("compare a.csv --label tab:a", "--paper-table"),
+        ("spot data --method mine.py:Net", "give its --model"),
+        ("spot data --cropped --box 0,0,9,9", "not both"),
+        ("spot data --csv events --eaf events", "a file of their own"),
         ("report gradcam", "did you mean 'grad-cam'"),
     ],
 )
@@ -167,6 +175,19 @@ def test_no_command_replaces_a_file_that_it_did_not_write(mer, tmp_path, monkeyp
     (file := tmp_path / "out" / own_file).write_text("mine")
     mer(*arguments.split(), status=2)
     assert file.read_text() == "mine"
+
+
+@pytest.mark.parametrize("value", ["nan", "inf", "-inf"])
+def test_every_numeric_option_refuses_what_is_no_number(mer, value):
+    options = [
+        (name, option.opts[0])
+        for name, command in main.commands.items()
+        for option in command.params
+        if isinstance(option.type, click.types.FloatParamType | click.types.IntParamType)
+    ]
+    assert ("magnify", "--alpha") in options
+    for name, option in options:
+        assert f"Invalid value for '{option}'" in mer(name, f"{option}={value}", status=2).stderr
 
 
 def test_redirected_output_is_utf_8_whatever_the_code_page(tmp_path):

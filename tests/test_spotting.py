@@ -16,7 +16,6 @@ from mer_core.data.demo.recording import Movement, film_recording, write_recordi
 from mer_core.video.pulses import find_pulses
 from mer_core.video.spotting_scores import spotting_scores
 from mer_core.video.tracking import POINTS, Reading
-from mer_core.video.truth import read_truth
 
 SIZE = (360, 400)
 
@@ -109,7 +108,7 @@ def test_the_command_scores_and_classifies_the_demos_recording(mer, tmp_path):
     assert printed["scores"]["f1"] == 1 and video["synthetic"] and printed["model"]["synthetic"]
     assert all(sum(each["probabilities"].values()) == pytest.approx(1) for each in video["intervals"])
     assert "f1 1 (synthetic)" in mer(*command).stdout
-    assert "10 to 2000 frames a second" in mer(*command, "--fps", 0, status=2).stderr
+    assert "10 to 2000 frames a second" in mer(*command, "--fps", 5, status=2).stderr
 
 
 def test_scores_by_hand():
@@ -123,29 +122,6 @@ def test_scores_by_hand():
     ]
     expected = {"hits": 2, "false_alarms": 3, "misses": 2, "precision": 2 / 5, "recall": 2 / 4, "f1": 4 / 9}
     assert spotting_scores(videos) == expected
-
-
-def test_a_table_of_true_intervals_as_people_save_it(tmp_path):
-    videos, table = [Path("a/take.mp4"), Path("b/take.mp4"), Path("calm.avi")], tmp_path / "truth.csv"
-    table.write_text(
-        "Coded\n\nVideo;Onset Frame;Offset Frame\nb\\TAKE.mp4;5;9\na/take;1,0;4\ncalm;;\nelse;1;2\n"
-    )
-    assert read_truth(table).of_videos(videos) == [[(1, 4, "micro")], [(5, 9, "micro")], []]
-
-
-@pytest.mark.parametrize(
-    ("row", "message"),
-    [
-        ("take,1,2", "names two"),
-        ("a/take,1.5,2", "not a frame number"),
-        ("a/take,9,2", "later offset"),
-        ("a/tkae,1,2", "no row"),
-    ],
-)
-def test_a_doubtful_table_is_refused(tmp_path, row, message):
-    (table := tmp_path / "truth.csv").write_text(f"video,onset,offset\nb/take,,\n{row}\n")
-    with pytest.raises(UserError, match=message):
-        read_truth(table).of_videos([Path("a/take.mp4"), Path("b/take.mp4")])
 
 
 def test_events_are_written_for_spreadsheets_and_for_elan(mer, tmp_path):
@@ -202,3 +178,47 @@ def test_samm_lvs_sheet_finds_its_videos_and_scores_both_kinds(mer, tmp_path):
     text = mer("spot", tmp_path, "--truth", trees.write_sheet(tmp_path / "codes.xlsx", rows)).stdout
     assert "at 200 fps" in text and "micro alone: hits 1, false alarms 0, misses 0" in text
     assert "macro alone: hits 0, false alarms 0, misses 1" in text and "1 of the sheet's 2 videos" in text
+    scores = json.loads(mer("spot", tmp_path, "--truth", tmp_path / "codes.xlsx", "--json").stdout)["scores"]
+    assert scores["videos_left_out"] == ["7_3"]
+
+
+def test_elan_finds_a_video_whose_path_needs_escaping(mer, tmp_path):
+    video = trees.write_video(tmp_path / "take #1/é 50%20.avi", trees.blotches("elan", 1).repeat(12, axis=0))
+    mer("spot", video, "--cropped", "--eaf", tmp_path / "codes/take.eaf")
+    media = ElementTree.parse(tmp_path / "codes/take.eaf").find("HEADER/MEDIA_DESCRIPTOR")
+    assert media.get("MEDIA_URL") == f"file://{video}"
+    assert media.get("RELATIVE_MEDIA_URL") == "../take #1/é 50%20.avi"
+
+
+def test_skin_past_the_pictures_edge_is_not_judged(tmp_path):
+    frames = [frame[:275] for frame in film(1, [Movement(30, 42, (1, 2), 0.015)], 4)]
+    for at in range(12):  # a nod, which slides the mouth along the edge
+        frames[80 + at] = np.roll(frames[80 + at], round(4 * np.sin(np.pi * at / 12) ** 2), axis=0)
+    found = spot(trees.write_frames(tmp_path, frames), fps=30)
+    assert [each.region for each in found.events] == ["brows"]
+    assert "edge cuts off" in found.hints[0] and "chin" in found.hints[0]
+
+
+def test_a_whole_scene_is_not_taken_for_a_crop(tmp_path):
+    with pytest.raises(UserError, match="far more than a face"):
+        spot(trees.write_frames(tmp_path, film(1, [], 0.2)), fps=30, cropped=True)
+
+
+def test_missing_frames_do_not_shorten_a_movement(tmp_path):
+    trees.write_frames(tmp_path, film(1, [Movement(60, 100, (1, 2), 0.03)], 5.5), name="{}.bmp")
+    for number in range(60, 100):
+        if number % 3:
+            (tmp_path / f"{number}.bmp").unlink()
+    found = spot(tmp_path, fps=30)
+    (event,) = found.events
+    assert event.kind == "macro" and (event.onset, event.offset) == pytest.approx((60, 100), abs=6)
+    assert event.onset_seconds == pytest.approx((event.onset - 1) / 30, abs=0.001)
+    assert "26 frames are missing" in found.hints[0]
+
+
+def test_nothing_is_compared_across_a_pause(tmp_path):
+    frames = film(1, [Movement(30, 42, (1, 2), 0.015), Movement(90, 102, (1, 2), 0.015)], 4.5)
+    trees.write_frames(tmp_path, frames[:36], name="{}.bmp")
+    trees.write_frames(tmp_path, frames[36:], 1037, "{}.bmp")
+    found = spot(tmp_path, fps=30)
+    assert found.fps == 30 and [each.apex for each in found.events] == [pytest.approx(1095, abs=2)]

@@ -2,14 +2,17 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pytest
 import trees
 
 from mer_core import UserError
-from mer_core.data.footage import open_footage
+from mer_core.data.footage import Footage, open_footage
+from mer_core.video.filming import timing_of
 
 H264 = "-pix_fmt yuv420p -g 30"
 
@@ -86,6 +89,65 @@ def test_deep_frames_keep_their_grey_levels(tmp_path, bits, suffix):
     frames[0] //= 8  # a dark frame must not get a scale of its own
     trees.write_frames(tmp_path, frames.astype(np.uint16) << (bits - 8), name=f"{{}}.{suffix}")
     np.testing.assert_array_equal(list(open_footage(tmp_path).read()), frames)
+
+
+@pytest.mark.parametrize("layout", ["gray16le", "rgb48le"])
+def test_a_16_bit_video_that_holds_12_bits_keeps_its_levels(tmp_path, layout):
+    frames = trees.blotches("deep", 3)
+    with av.open(tmp_path / "deep.mkv", "w") as container:
+        stream = container.add_stream("ffv1", 30, width=32, height=40, pix_fmt=layout)
+        for frame in frames.astype(np.uint16) << 4:
+            pixels = frame if layout == "gray16le" else np.dstack([frame] * 3)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, layout)))
+        container.mux(stream.encode())
+    np.testing.assert_array_equal(list(open_footage(tmp_path / "deep.mkv").read()), frames)
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+def test_every_turn_and_mirror_is_shown_as_the_file_asks(tmp_path, degrees, mirrored):
+    """FFmpeg defines the note as a turn against the clock, and then a mirror."""
+    (stored,) = trees.blotches("turned", 1)
+    with av.open(tmp_path / "phone.mov", "w") as container:
+        stream = container.add_stream("png", 30, width=32, height=40, pix_fmt="gray")
+        stream.set_display_rotation(degrees, hflip=mirrored)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(stored, "gray")))
+        container.mux(stream.encode())
+    turned = np.rot90(stored, degrees // 90)
+    shown = next(open_footage(tmp_path / "phone.mov").read())
+    np.testing.assert_array_equal(shown, np.fliplr(turned) if mirrored else turned)
+
+
+def test_a_picture_that_starts_after_the_sound_keeps_the_players_clock(ffmpeg):
+    late = ffmpeg("-itsoffset 0.7 -i whole.mp4 -f lavfi -t 4 -i anullsrc -c:v copy -c:a flac late.mkv")
+    footage = open_footage(late)
+    np.testing.assert_allclose(footage.times, 0.7 + np.arange(90) / 30, atol=0.002)
+    assert footage.fps == 30
+
+
+def test_files_joined_end_to_end_are_refused_with_a_remedy_that_works(ffmpeg):
+    part = ffmpeg("-i whole.mp4 -c copy part.ts")
+    (joined := part.with_name("joined.ts")).write_bytes(2 * part.read_bytes())
+    with pytest.raises(UserError, match="starts again"):
+        open_footage(joined)
+    mended = open_footage(ffmpeg("-i joined.ts -c copy mended.mp4"))
+    assert (len(mended), mended.fps) == (180, pytest.approx(30, abs=0.5))
+
+
+@pytest.mark.parametrize(
+    ("milliseconds", "fps", "steps", "missing", "pauses"),
+    [
+        ([0, 40, 80, 120, 160], 25, [1, 1, 1, 1, 1], 0, 0),
+        ([0, 40, 160, 200, 240], 25, [1, 3, 1, 1, 1], 2, 0),
+        ([0, 40, 80, 4080, 4120], 25, [1, 1, 1, 1, 1], 99, 1),
+        ([0, 1, 3, 4, 5], 800, [1, 1, 1, 1, 1], 0, 0),
+    ],
+    ids=["even", "dropped frames", "a pause", "a coarse clock"],
+)
+def test_gaps_do_not_change_a_videos_rate(milliseconds, fps, steps, missing, pauses):
+    timing = timing_of(Footage(Path("take.mkv"), range(1, 6), times=np.divide(milliseconds, 1000)), None)
+    assert (timing.fps, timing.steps.tolist()) == (fps, steps)
+    assert (timing.missing, timing.follows_pause.sum()) == (missing, pauses)
 
 
 def test_a_jpeg_that_is_damaged_in_the_middle_is_named(tmp_path):

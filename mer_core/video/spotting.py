@@ -18,7 +18,7 @@ from mer_core.data.demo.manifest import is_generated
 from mer_core.data.footage import Footage, open_footage
 from mer_core.data.inspection import require_inside
 from mer_core.errors import UserError
-from mer_core.face.detection import find_faces, search_size
+from mer_core.face.detection import find_close_faces, search_size
 from mer_core.run.progress import progress_bar
 from mer_core.run.threads import serial_libraries
 from mer_core.video.clips import open_clip
@@ -193,6 +193,8 @@ def spot(
                     found.events.append(
                         Event(kind, onset, apex, offset, start, end, round(pulse.score, 1), pulse.region)
                     )
+    if not found.frames_with_face and (given.cropped or given.box):
+        raise UserError("no face could be followed there: the picture is blank, or its frames are all unlike")
     if not found.frames_with_face:
         raise UserError(
             "no face was found: it must look at the camera, and fill a tenth of the picture's height. "
@@ -211,9 +213,11 @@ def _face_box(footage: Footage, given: Filming) -> Box | None:
     rows, columns = frame.shape
     if given.cropped:
         small, _ = search_size(frame)
-        spans = [abs(right - left) for (left, right), has_eyes in find_faces(small) if has_eyes]
+        spans = [abs(right - left) for (left, right), has_eyes in find_close_faces(small) if has_eyes]
         if spans and max(spans) < _LEAST_CROP_SPAN * small.shape[1]:
-            raise UserError("it shows far more than a face, so it is not cropped: turn --cropped off")
+            raise UserError(
+                "it shows far more than a face, so it is not cropped: turn --cropped off, or give --box"
+            )
     return require_inside(given.box or (0, 0, columns, rows), rows, columns)
 
 

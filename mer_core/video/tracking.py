@@ -41,9 +41,9 @@ _AFFINE = np.stack([np.ones(len(POINTS)), POINTS.real, POINTS.imag], axis=1)
 _SPAN = 96  # pixels between the pupils on the canvas, which holds the face upright
 _CORNER, _CANVAS = -1.2 - 1j, (230, 288)
 _WINDOW = 31  # canvas pixels around a point
-_MARGIN = 0.06  # how far inside the picture a point must lie to be followed
 _EYES = np.s_[86:106, 46:184]  # of the canvas
 _KEY_SECONDS, _KEY_SHIFT = 2, 0.05  # frames are matched to a key frame, which is renewed after either
+_MARGIN = _WINDOW / 2 / _SPAN + _KEY_SHIFT  # a point so far from the edge keeps its window in the picture
 _SEARCH_SECONDS, _CHECK_SECONDS = 0.5, 3
 _ADRIFT = 0.12  # how far the detector must disagree with the tracker to overrule it
 _JUMP = 0.012  # no face moves half of its points so far between two frames, once the head is taken out
@@ -155,7 +155,8 @@ class SkinTracker:
         rows, columns = frame.shape
         pixels = _in_pixels(POINTS, pupils)
         to_edge = np.min([pixels.real, columns - pixels.real, pixels.imag, rows - pixels.imag], axis=0)
-        is_inside = to_edge > _MARGIN * abs(pupils[1] - pupils[0])
+        margin = 0 if self._box else _MARGIN  # a crop ends just past the outer points by design
+        is_inside = to_edge > margin * abs(pupils[1] - pupils[0])
         self.regions_cut_off.update(REGIONS[~is_inside].tolist())
         self._trust = _trust(self._key) * is_inside[:, None, None]
 
