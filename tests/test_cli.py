@@ -200,7 +200,10 @@ def test_redirected_output_is_utf_8_whatever_the_code_page(tmp_path):
 
 
 def test_a_dry_run_downloads_nothing(mer, tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    def offline(*_, **__):
+        raise OSError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     options = ("--method", "madfn", "--set", "backbone=Ti/16", "--set", "size=32", "--workers", 0)
     assert (

@@ -191,12 +191,10 @@ def test_elan_finds_a_video_whose_path_needs_escaping(mer, tmp_path):
 
 
 def test_skin_past_the_pictures_edge_is_not_judged(tmp_path):
-    frames = [frame[:275] for frame in film(1, [Movement(30, 42, (1, 2), 0.015)], 4)]
-    for at in range(12):  # a nod, which slides the mouth along the edge
-        frames[80 + at] = np.roll(frames[80 + at], round(4 * np.sin(np.pi * at / 12) ** 2), axis=0)
-    found = spot(trees.write_frames(tmp_path, frames), fps=30)
-    assert [each.region for each in found.events] == ["brows"]
-    assert "edge cuts off" in found.hints[0] and "chin" in found.hints[0]
+    frames = film(2, [Movement(30, 42, (1, 2), 0.015), Movement(80, 92, (12,), 0.02)], 4)
+    found = spot(trees.write_frames(tmp_path, [frame[:268] for frame in frames], name="{}.bmp"), fps=30)
+    assert [each.region for each in found.events] == ["brows", "mouth"]  # the edge runs along the lips
+    assert "edge" in found.hints[0] and "chin" in found.hints[0]
 
 
 def test_a_whole_scene_is_not_taken_for_a_crop(tmp_path):

@@ -225,7 +225,7 @@ def _hints(found: Spotting, tracker: SkinTracker, blink_seconds: list[float]) ->
     hints = []
     if tracker.regions_cut_off:
         hints.append(
-            f"The picture's edge cuts off part of the face ({', '.join(sorted(tracker.regions_cut_off))}). "
+            f"Some skin lies at or past the picture's edge ({', '.join(sorted(tracker.regions_cut_off))}). "
             "Movements there are not looked for."
         )
     if found.timing.missing:
