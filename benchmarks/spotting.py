@@ -79,7 +79,7 @@ def write(frames: Iterator[np.ndarray], file: Path) -> None:
         stream = container.add_stream("libx264", FPS, {"crf": "20", "preset": "veryfast"})
         for number, frame in enumerate(frames):
             if number == 0:
-                stream.height, stream.width = frame.shape
+                stream.codec_context.height, stream.codec_context.width = frame.shape
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
         container.mux(stream.encode())
 

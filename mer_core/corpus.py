@@ -125,6 +125,8 @@ class Corpus:
         settings, seed = self._params.recording, self._params.demo.seed
         if settings.path:
             return settings
+        if settings.truth:
+            raise UserError("recording.truth needs recording.path, the video that it describes")
         if self._params.data:
             raise Skipped("a long video, given with --set recording.path=FILE")
         key = key_of(code_key(write_recording.__module__), seed)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Final, Literal
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, ValidationInfo, field_validator
 
 from mer_core.bundled import bundled, in_use
+from mer_core.data.clips import Box
 from mer_core.data.demo.writer import Demo
 from mer_core.data.reading import Reading
 from mer_core.errors import UserError, unknown
@@ -35,6 +36,8 @@ class Recording(Settings):
     model: Path | None = None  # by default the dual-branch network is trained on the first dataset
     truth: Path | None = None
     fps: PositiveFloat | None = None
+    cropped: bool | None = None  # by default as `reading.cropped`
+    box: Box | None = None
     show_face: bool = False
 
 

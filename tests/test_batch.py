@@ -16,6 +16,9 @@ def test_one_notebook_becomes_a_page(mer, tmp_path):
     mer("report", "confusion", "--params", "smoke", "--out", tmp_path)
     page = (tmp_path / "06-confusion.html").read_text(encoding="utf-8")
     assert "Synthetic data." in page and "Figure 8. Synthetic demo in SMIC-HS layout" in page
+    (tmp_path / "06-confusion.html").write_text(edited := page + "My remark", encoding="utf-8")
+    assert "was edited" in mer("report", "confusion", "--params", "smoke", "--out", tmp_path, status=2).stderr
+    assert (tmp_path / "06-confusion.html").read_text(encoding="utf-8") == edited
 
 
 def test_pages_are_written_with_an_nbconvert_that_the_environment_borrows(monkeypatch):

@@ -51,11 +51,11 @@ def test_every_method_loads_in_a_new_process_to_the_same_probabilities(tmp_path,
     for name in METHODS:
         model = train(params.method(name), dataset)
         model.save(tmp_path / name)
-        expected.append(model.predict(video, units="12"))
+        expected.append(model.predict(video, units="12" if model.method.oracle else None))
     program = (
         "import json, sys, mer_core;"
         "models = map(mer_core.load_model, sys.argv[2:]);"
-        "print(json.dumps([model.predict(sys.argv[1], units='12') for model in models]))"
+        "print(json.dumps([m.predict(sys.argv[1], units='12' if m.method.oracle else None) for m in models]))"
     )
     printed = subprocess.check_output([sys.executable, "-c", program, video, *METHODS], cwd=tmp_path)
     assert json.loads(printed) == [pytest.approx(each, abs=1e-6) for each in expected]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mer_core.errors import UserError
-from mer_core.files import write_atomically
+from mer_core.files import is_unedited, write_atomically
 from mer_core.notebooks import Notebook
 from mer_core.report.pages import Page
 from mer_core.report.templating import render
@@ -45,6 +45,11 @@ class Entry:
     def has_page(self) -> bool:
         return not (self.failed or self.skipped or self.pending)
 
+    def paths(self, name: str) -> list[str]:
+        """Return the files of the page of this name, within the report's folder."""
+        pages = [f"{name}.html", f"executed/{name}.ipynb"] if self.has_page else []
+        return sorted(filter(_OUR_PATHS.fullmatch, {*pages, *self.files}))
+
 
 def _read_listing(folder: Path) -> tuple[str, dict[str, Entry]] | None:
     """Return the key of a folder's report and its pages, or None if the folder holds no report."""
@@ -58,7 +63,11 @@ def _read_listing(folder: Path) -> tuple[str, dict[str, Entry]] | None:
 def _obstacle(folder: Path, key: str) -> str:
     """Return why the report with this key cannot be written to a folder, or nothing if it can."""
     if listing := _read_listing(folder):
-        return "" if listing[0] == key else f"{folder} holds a report on other data or params"
+        if listing[0] != key:
+            return f"{folder} holds a report on other data or params"
+        paths = ["index.html", *(path for name, entry in listing[1].items() for path in entry.paths(name))]
+        edited = [path for path in paths if (folder / path).exists() and not is_unedited(folder / path)]
+        return f"{folder / edited[0]} was edited, or written with another store" if edited else ""
     strangers = [folder / name for name in ("index.html", _LISTING) if (folder / name).exists()]
     return f"{strangers[0]} was not written by `mer report`" if strangers else ""
 
@@ -154,7 +163,7 @@ class Contents:
         if (file := folder.with_name(f"{folder.name}.zip")).exists():
             with file.open("rb") as stream:
                 is_ours = zipfile.is_zipfile(stream) and zipfile.ZipFile(stream).comment == self._key.encode()
-            if not is_ours:
+            if not is_ours or not is_unedited(file):
                 raise UserError(
                     f"{file} exists, and is not a zip of this report: move it, or give another --out"
                 )
@@ -171,10 +180,7 @@ class Contents:
         return file
 
     def _files(self, name: str) -> list[str]:
-        if not (entry := self._entries.get(name)):
-            return []
-        pages = [f"{name}.html", f"executed/{name}.ipynb"] if entry.has_page else []
-        return sorted(filter(_OUR_PATHS.fullmatch, {*pages, *entry.files}))
+        return self._entries[name].paths(name) if name in self._entries else []
 
     def _require_free(self, name: str, paths: Sequence[str]) -> None:
         for path in set(paths) - set(self._files(name)):

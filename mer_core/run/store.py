@@ -13,18 +13,13 @@ from typing import Any
 
 import filelock
 import numpy as np
-import platformdirs
 import safetensors.numpy
 
 from mer_core.errors import CannotWrite
-from mer_core.files import draft_of, replacing, writing_to
+from mer_core.files import draft_of, replacing, store_folder, writing_to
 
 FORMAT = 1  # of the JSON records
 _VERIFIED_BYTES = 20e6
-
-
-def store_folder() -> Path:
-    return Path(os.environ.get("MER_CACHE") or platformdirs.user_cache_dir("mer")).expanduser().absolute()
 
 
 def private_folder(kind: str) -> Path:

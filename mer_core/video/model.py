@@ -190,6 +190,10 @@ class Model:
 
         `options` are fps, cropped, box, onset, offset and units, as in a table of clips.
         """
+        if options.get("units") is not None and not self.method.oracle:
+            raise UserError("this model reads no annotated action units, so units would have no effect")
+        if isinstance(video, Clip) and options:
+            raise UserError(f"a Clip is cropped and cut already, so {min(options)} would have no effect")
         return self.probabilities(
             self.inputs(video if isinstance(video, Clip) else open_clip(video, **options))
         )
