@@ -10,7 +10,6 @@ from mer_core.data.dataset import COMPOSITE, Dataset, combine
 from mer_core.data.demo.recording import write_recording
 from mer_core.data.demo.writer import write_demo
 from mer_core.data.layouts import recognise
-from mer_core.data.names import subject_key
 from mer_core.data.reading import Reading
 from mer_core.errors import Skipped, UserError
 from mer_core.loso import check_folds
@@ -53,19 +52,7 @@ class Corpus:
             return []
         options = Reading(cropped=reading.cropped is True, fps=reading.fps, subjects=reading.subjects)
         outside = examine(paths, options, self._params, fps_is_shared=True)
-        clips = combine(outside).require_sound().clips
-        combine(given).pretrained_on(clips)
-
-        def own_subjects(datasets: Sequence[Dataset]) -> dict[str, str]:
-            own = [clip for each in datasets for clip in each if clip.dataset not in CATALOGUE]
-            return {subject_key(clip.subject): clip.subject for clip in own}
-
-        shared = [name for key, name in own_subjects(given).items() if key in own_subjects(outside)]
-        if shared and reading.subjects != "different":
-            raise UserError(
-                f"the data and pretrain_on both have a subject called '{shared[0]}', who would leak into "
-                "their own fold. If they are different people, give --subjects different"
-            )
+        combine(given).pretrained_on(combine(outside).require_sound())
         return outside
 
     def _demo_folder(self) -> Path:

@@ -46,6 +46,64 @@ def test_each_further_dataset_on_a_small_tree(tmp_path, name):
     assert (clip.length, clip.annotated_apex(), clip.units) == (8, 3, (4, 7))
 
 
+def tree(root, name, label):
+    header, row, (folder, frames, first), _ = TREES[name]
+    write_sheet(root / "codes.csv", [header.split(","), row.replace("tense", label).split(",")])
+    write_frames(root / folder, blotches(name, 8), first, frames)
+    return root
+
+
+def test_mmew_comes_cropped_and_casmes_sheet_misspells_contempt(tmp_path):
+    assert open_dataset(tree(tmp_path / "a", "mmew/13/S13-07-001", "anger"))[0].cropped
+    assert open_dataset(tree(tmp_path / "b", "casme/01/EP01_5", "Comtempt")).classes == {"contempt": 1}
+
+
+def described(root, more, header=("Who", "Clip", "Label", "Felt")):
+    (root / "dataset.yaml").write_text(f"fps: 50\ncropped: true\npaths: ['{{subject}}/{{clip}}']\n{more}")
+    write_sheet(root / "codes.csv", [header, ["ann", "t1", "film", "joy"]])
+    write_frames(root / "ann/t1", blotches("t1", 4))
+    return root
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("columns: {subject: Who, label: Feeling}", "no column 'Feeling'.* it has Who, Clip, Label, Felt"),
+        ("columns: {subject: Who, apex: Peak}", "no column 'Peak'"),
+        ("columns: {subject: Who}\nlabels: [Films]", "unknown label 'film'"),
+        ("columns: {subject: Who}\nfurther_sheets: [ratings]", "no sheet called ratings"),
+        ("columns: {subject: Who}\nbarred: [anne]", "unknown subject 'anne'"),
+        ("columns: {subject: Who}\nprotocols: {few: {exclude: [ann/t2]}}", "unknown clip 'ann/t2'"),
+        ("columns: {subject: Who}\nprotocols: {few: {labels: [flim]}}", "unknown label 'flim'"),
+        ("published: {few: {clips: 1}}", "unknown protocol 'few'"),
+        ("people: smic", "only a built-in dataset can have people"),
+    ],
+)
+def test_what_a_description_says_must_fit_the_dataset(tmp_path, more, message):
+    with pytest.raises(UserError, match=message):
+        open_dataset(described(tmp_path, more))
+
+
+def test_a_descriptions_names_count_in_any_letter_case(tmp_path):
+    more = "columns: {subject: WHO, label: felt}\nlabels: [Joy]\ndefault_protocol: TWO\n"
+    root = described(tmp_path, more + "protocols: {Two: {labels: {JOY: good}}}")
+    assert open_dataset(root).classes == {"good": 1}
+
+
+@pytest.mark.parametrize("has_sheet", [False, True])
+def test_takes_may_be_numbered_anew_in_each_class_folder(tmp_path, has_sheet):
+    (tmp_path / "dataset.yaml").write_text(f"has_sheet: {has_sheet}\npaths: ['{{label}}/{{subject}}_*']")
+    rows = [["ann", "ann_1", label] for label in ("fear", "joy")]
+    write_sheet(tmp_path / "codes.csv", [["subject", "clip", "label"], *rows])
+    for _, name, label in rows:
+        write_frames(tmp_path / label / name, blotches(label, 4))
+    dataset = open_dataset(tmp_path, cropped=True, fps=30)
+    assert [(clip.name, clip.label, clip.footage.path.parent.name) for clip in dataset] == [
+        ("ann_1_fear", "fear", "fear"),
+        ("ann_1_joy", "joy", "joy"),
+    ]
+
+
 def test_part_c_is_cut_from_whole_recordings(tmp_path):
     rows = [["sub", "count", "onset", "offset", "au", "emotion"], [1, 1, 3, 7, "R4,5", "negative"]]
     write_sheet(tmp_path / "part_C_ME.xlsx", [*rows, [1, 2, 11, 18, "12", "positive"]])
@@ -133,6 +191,11 @@ def write_npz(file, **changes):
 def test_a_missing_value_in_an_npz_is_named(tmp_path, gap):
     with pytest.raises(UserError, match=f"{next(iter(gap))} in x.npz has missing values, at positions 1"):
         open_dataset(write_npz(tmp_path / "x.npz", **gap))
+
+
+def test_a_mistyped_array_of_an_npz_is_refused(tmp_path):
+    with pytest.raises(UserError, match="'datasets': did you mean 'dataset'"):
+        open_dataset(write_npz(tmp_path / "x.npz", datasets=list("aab")))
 
 
 def test_an_npz_reports_merged_spellings_and_is_keyed_on_shape_and_type(tmp_path):

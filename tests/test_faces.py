@@ -58,6 +58,35 @@ def test_barred_subjects_are_never_shown_even_in_averages():
     assert len(CATALOGUE["casme3"].barred) == 108
 
 
+@pytest.mark.parametrize(
+    ("folder", "title", "clip_name"),
+    [("CASME2", "Mine", "take"), ("mine", "casme ii", "take"), ("mine", "Mine", "EP01_01")],
+)
+def test_a_description_adds_to_a_licence_and_never_lifts_it(tmp_path, folder, title, clip_name):
+    """The dataset is known by its folder's name, by its title, or by its layout."""
+    for subject in (3, 5, 22):
+        trees.write_frames(tmp_path / folder / f"joy/sub{subject}/{clip_name}", trees.blotches(subject, 3))
+    (tmp_path / folder / "dataset.yaml").write_text(
+        f"title: {title}\nhas_sheet: false\npaths: ['{{label}}/{{subject}}/*']\nbarred: [5]\ncredit: Us"
+    )
+    dataset = open_dataset(tmp_path / folder, cropped=True, fps=30)
+    policy = FacePolicy([dataset], dataset.subjects, ())
+    assert [clip.subject for clip in dataset if policy.may_show(clip)] == ["03"]
+    assert sorted(policy.credit_for(dataset[0]).split(", ")) == ["Us", "©Xiaolan Fu"]
+
+
+def test_joining_two_datasets_of_the_same_people_keeps_their_bars(tmp_path):
+    for day, more in [("monday", ""), ("friday", "barred: [Bo]")]:
+        for subject in ("ann", "bo"):
+            trees.write_frames(tmp_path / day / "joy" / subject, trees.blotches(day + subject, 3))
+        (tmp_path / day / "dataset.yaml").write_text(
+            f"has_sheet: false\npaths: ['{{label}}/{{subject}}']\n{more}"
+        )
+    dataset = open_dataset([tmp_path / "monday", tmp_path / "friday"], cropped=True, fps=30, subjects="same")
+    policy = FacePolicy([dataset], (), ())
+    assert [clip.subject for clip in dataset if policy.bars(clip)] == ["bo", "bo"]
+
+
 def test_samm_is_shown_only_once_its_barred_subjects_are_named():
     with pytest.raises(UserError, match="name them in barred_subjects"):
         portray([6, 7], "samm", show=["samm/006"])

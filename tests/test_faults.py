@@ -67,7 +67,15 @@ def test_both_sheet_versions_give_the_same_megc_clips_and_are_named(tmp_path):
     {
         "4": (4,),
         "4+L10": (4, 10),
-        "?": (),
+        "?": None,
+        "#N/A": None,
+        "to do": None,
+        "AU0": (),
+        "None": (),
+        "AU1(3)+AU2 (4)": (1, 2),
+        "6:2.5, 12L:1": (6, 12),
+        "AU4AU7": (4, 7),
+        "4，11": (4, 11),
         "R20B": (20,),
         "A1B+A2C": (1, 2),
         "T23": (23,),
@@ -86,6 +94,19 @@ def test_both_sheet_versions_give_the_same_megc_clips_and_are_named(tmp_path):
 def test_action_unit_cells(root, cell, units):
     rewrite(root, "Action Units", cell)
     assert parse_units(cell) == by_id(open_dataset(root))[CLIP].units == units
+
+
+@pytest.mark.parametrize("cell", ["4.7", "12-3", "12(7)", "412", "2026-04-07", "(np.int64(4),)"])
+def test_an_ambiguous_action_unit_cell_stops_the_run(root, cell):
+    rewrite(root, "Action Units", cell)
+    assert f"{CLIP}: its action units '{cell}' are not a FACS code" in look(root).faults()
+
+
+def test_exported_clips_keep_not_coded_apart_from_no_unit(root, mer, tmp_path_factory):
+    for cell, units in [("?", None), ("0", ())]:
+        rewrite(root, "Action Units", cell)
+        mer("inputs", root, "--method", "flow-svm", "--out", out := tmp_path_factory.mktemp("export"))
+        assert by_id(open_dataset(out / "clips.csv"))[CLIP].units == units
 
 
 def test_files_that_end_before_the_offset_are_kept_and_listed(root):
@@ -168,12 +189,13 @@ def test_fear_is_left_out_of_five_class_and_counted(root):
     assert open_dataset(root, "all").classes["fear"] == 1
 
 
-def test_a_mistyped_label_is_not_taken_for_one_that_the_protocol_leaves_out(root):
+@pytest.mark.parametrize("protocol", ["megc", "all"])
+def test_a_mistyped_label_is_neither_left_out_nor_a_class_of_its_own(root, protocol):
     rewrite(root, "Estimated Emotion", "disgsut")
     with pytest.raises(
         UserError, match=f"{CLIP}: its emotion column has an unknown label 'disgsut': did you mean 'disgust'"
     ):
-        open_dataset(root)
+        open_dataset(root, protocol)
 
 
 def test_numbers_are_read_in_any_plain_form_and_never_guessed():

@@ -131,6 +131,12 @@ def test_each_smic_camera(tmp_path, camera, name, fps):
     assert open_dataset(tmp_path).sources[0].variant == "HS cropped"
 
 
+def test_a_sheet_gives_some_smic_clips_an_apex(tmp_path):
+    rows = [["Subject", "Clip", "Label", "Apex"], ["s1", "s1_ne_01", "Negative", 999_999]]
+    dataset = open_dataset(trees.smic(tmp_path), sheets=[write_sheet(tmp_path / "apexes.csv", rows)])
+    assert [clip.annotated_apex() for clip in dataset] == [4, None, None]
+
+
 def test_raw_smic_is_cropped(tmp_path):
     write_frames(
         tmp_path / "SMIC_all_raw/HS/s1/micro/negative/s1_ne_01", uncropped("a", "", 5), 559_740, "image{}.bmp"

@@ -48,11 +48,30 @@ def test_spellings_of_one_subject_are_one_person(table):
     assert "taken as one person" in trees.problems(dataset, "clips")
 
 
-def test_a_dataset_column_always_keeps_its_datasets_apart(table):
+def test_a_dataset_column_keeps_only_published_datasets_apart_by_itself(table):
     header, *rows = read_rows(table)
-    for names, people in [(("lab", "Lab "), 3), (("lab", "clinic"), 6), (("CASME2", "CAS(ME)²"), 6)]:
+    for names, people in [(("lab", "Lab "), 3), (("lab", "SAMM"), 6), (("CASME2", "CAS(ME)²"), 6)]:
         write_sheet(table, [[*header, "dataset"], *([*row, names[at % 2]] for at, row in enumerate(rows))])
         assert len(open_dataset(table).subjects) == people
+
+
+@pytest.mark.parametrize(
+    ("title", "meant"), [("Datset", "dataset"), ("Onsett", "onset"), ("apxe", "apex"), ("bbox", "box")]
+)
+def test_a_mistyped_column_is_refused_and_another_is_kept(table, title, meant):
+    header, *rows = read_rows(table)
+    write_sheet(table, [[*header, title], *([*row, 2] for row in rows)])
+    with pytest.raises(UserError, match=f"unknown column '{title}': did you mean '{meant}'"):
+        open_dataset(table)
+    write_sheet(table, [[*header, "Age"], *([*row, 31] for row in rows)])
+    assert open_dataset(table)[0].columns == {"Age": 31}
+
+
+def test_a_sheet_of_another_kind_is_answered_with_its_columns_and_the_way_to_describe_it(tmp_path):
+    sheet = write_sheet(tmp_path / "codes.csv", [["Subject", "Take", "Class"], [1, "a", "joy"]])
+    for path in (sheet, tmp_path):
+        with pytest.raises(UserError, match=r"(?s)it has Subject, Take, Class.*dataset\.yaml"):
+            open_dataset(path)
 
 
 def test_the_user_says_whether_two_tables_hold_the_same_people(tmp_path):

@@ -1,6 +1,7 @@
 """What is known about a dataset before any of its files is read. The known ones are in catalogue.yaml."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -12,8 +13,10 @@ from mer_core.errors import UserError, unknown
 from mer_core.settings import Settings, read_yaml
 
 SYNTHETIC = " (synthetic)"  # follows a dataset's name in exported tables, so that they stay marked
+PROTOCOLS = ("megc", "five-class", "all")  # that any dataset may be asked for
 _PLACES = ("subject", "clip", "label", "onset", "recording")  # that a path may hold
 _COLUMNS = ("subject", "clip", "label", "onset", "apex", "offset", "units", "fps")
+_CATALOGUE_ONLY = ("aliases", "people", "cameras", "frames")  # they tell the known datasets apart
 
 
 class Counts(Settings):
@@ -60,6 +63,7 @@ class Description(Settings):
     fps: PositiveFloat | None = None
     people: str | None = None  # the dataset that filmed the same subjects
     subject_digits: int = 2
+    session: str = ""  # a regular expression for the end of a subject's name that only tells the recording
 
     paths: tuple[str, ...] = ()
     names: dict[str, str] = Field(default_factory=dict)
@@ -73,6 +77,7 @@ class Description(Settings):
     further_sheets: tuple[str, ...] = ()  # beside the coding sheet, with further columns for its clips
     columns: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     labels: tuple[str, ...] = ()
+    spellings: dict[str, str] = Field(default_factory=dict)  # a label as a sheet or path has it, and as meant
     ignored_units: str | None = None
     versions: dict[str, dict[str, str]] = Field(default_factory=dict)  # a clip, its label, the sheet's year
 
@@ -94,6 +99,21 @@ class Description(Settings):
             return columns
         return {name: [titles] if isinstance(titles, str) else titles for name, titles in columns.items()}
 
+    @field_validator("labels")
+    @classmethod
+    def _labels_are_classes(cls, labels: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(map(class_name, labels))
+
+    @field_validator("default_protocol")
+    @classmethod
+    def _name_in_any_letter_case(cls, name: str) -> str:
+        return plain(name)
+
+    @field_validator("protocols", "published", "spellings")
+    @classmethod
+    def _names_in_any_letter_case(cls, by_name: dict[str, Any]) -> dict[str, Any]:
+        return {plain(name): value for name, value in by_name.items()}
+
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
         for place in [*self.names, *re.findall(r"\{(.*?)\}", " ".join(self.paths))]:
@@ -105,9 +125,27 @@ class Description(Settings):
             raise ValueError("without a sheet, each of the paths needs {subject} and {label}")
         try:
             self.patterns()
+            re.compile(self.session)
+            re.compile(self.ignored_units or "")
         except re.error as error:
-            raise ValueError(f"paths and names do not make a regular expression: {error}") from None
+            raise ValueError(f"'{error.pattern!s}' is not a regular expression: {error}") from None
         return self
+
+    def label(self, text: str) -> str:
+        """Return the label that a cell or a part of a path stands for."""
+        return class_name(self.spellings.get(class_name(text), text))
+
+    def under_terms_of(self, others: Sequence[Description]) -> Description:
+        """Return the description with the others' licence terms added to its own."""
+        terms = [self, *others]
+        marks = [mark for each in terms for mark in each.credit.split(", ") if mark]
+        return self.but(
+            barred=tuple(subject for each in terms for subject in each.barred),
+            barred_in_licence=any(each.barred_in_licence for each in terms),
+            credit=", ".join(dict.fromkeys(marks)),
+            citation=" ".join(dict.fromkeys(each.citation for each in terms if each.citation)),
+            micro_expressions=all(each.micro_expressions for each in terms),
+        )
 
     def patterns(self) -> list[re.Pattern]:
         """Return each of `paths` as a regular expression for the end of a clip's path."""
@@ -134,6 +172,13 @@ def read_description(file: Path) -> Description:
         description = Description(**values)
     except UserError as error:
         raise UserError(f"{file}: {error}") from None
+    if reserved := [name for name in _CATALOGUE_ONLY if name in values]:
+        raise UserError(f"{file}: only a built-in dataset can have {' and '.join(reserved)}")
+    if not description.has_sheet and (description.columns or description.further_sheets):
+        raise UserError(f"{file}: columns and further_sheets need a sheet, and has_sheet is false")
+    protocols = {*PROTOCOLS, *description.protocols}
+    if strangers := [name for name in description.published if name not in protocols]:
+        raise UserError(f"{file}: published has an {unknown('protocol', strangers[0], protocols)}")
     if not description.paths:
         raise UserError(f"{file} needs paths, such as: paths: ['{{subject}}/{{clip}}']")
     return description
@@ -144,6 +189,7 @@ CATALOGUE = {
 }
 
 
+@cache
 def dataset_name(text: str) -> str | None:
     """Return the catalogue's name for 'CASME II', 'casme2' and the like, if it has one."""
     text = text.removesuffix(SYNTHETIC).strip()

@@ -34,6 +34,7 @@ smic:
   paths: ["{subject}/micro/{label}/s*", "{subject}/{label}/s*", "{label}/{subject}_*"]
   names: { subject: 's\d+', label: negative|positive|surprise }
   has_sheet: false
+  labels: [negative, positive, surprise]
   cameras: { hs: smic, vis: smic-vis, nir: smic-nir }
   raw_size: [640, 480]
   default_protocol: megc
@@ -112,6 +113,7 @@ casme:
   frames: '(?:reg_)?ep\d.*-\d+'
   columns: { onset: [OnsetF], apex: [ApexF1], offset: [OffsetF] }
   labels: [contempt, disgust, fear, happiness, repression, sadness, surprise, tense]
+  spellings: { comtempt: contempt }
   barred_in_licence: true
   credit: ©Xiaolan Fu
 
@@ -120,6 +122,8 @@ mmew:
   fps: 90
   paths: ["{clip}"]
   names: { clip: 's\d+-\d+-\d+' }
+  cropped: true
+  raw_size: [1920, 1080]
   published:
     all: { clips: 300 }
   barred_in_licence: true
@@ -128,6 +132,7 @@ mmew:
   title: 4DME
   fps: 60
   paths: ["gray_micro/{subject}/{clip}"]
+  session: '_(?:\d|1st|2nd|3rd)' # S13_1st and S13_2nd are one person, as are S49 and S49_2
   columns: { subject: [sub_ID], clip: [fold_name] }
   ignored_units: '\d+\s*\(k\)'
   published:
@@ -144,10 +149,11 @@ dfme:
 pedfe:
   title: PEDFE
   paths: ["{clip}"]
-  names: { clip: '(?P<subject>\d+)_[dfprst][gs]_\d+' }
+  names: { clip: '(?P<subject>\d+)_(?P<label>[dfprst])[gs]_\d+' }
   columns: { clip: [PEDFE_code] }
   further_sheets: [combined_results] # Py-Feat's scores, in the public copy
   labels: [anger, disgust, fear, happiness, sadness, surprise]
+  spellings: { r: anger, d: disgust, p: fear, f: happiness, t: sadness, s: surprise } # Italian initials
   default_protocol: design
   protocols:
     design: # the people whose number does not divide by four

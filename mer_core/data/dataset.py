@@ -10,7 +10,7 @@ from numbers import Real
 from mer_core.data.catalogue import CATALOGUE, Counts, Description, dataset_name
 from mer_core.data.clips import Clip
 from mer_core.data.findings import Finding
-from mer_core.data.leaks import leaks, shares_people
+from mer_core.data.leaks import leaks, namesakes, shares_people
 from mer_core.data.names import plain
 from mer_core.errors import UserError
 from mer_core.grouping import brief_mark
@@ -28,6 +28,7 @@ class Source:
     excluded: int = 0  # clips that the user left out
     altered: bool = False  # read at another frame rate than its own
     datasets: frozenset[str] = frozenset()  # to which its clips belong; a table or a file may name several
+    told_apart: bool = False  # its subjects are other people than their namesakes in other datasets
 
     def __str__(self) -> str:
         sheet = [f"from {self.sheet}"] if self.sheet else []
@@ -204,7 +205,9 @@ class Dataset:
     @cached_property
     def all_findings(self) -> tuple[Finding, ...]:
         """The findings of reading, and whatever would leak. Every way into a fit passes through here."""
-        findings = [*self.findings, *leaks(self.clips)]
+        told_apart = {name for source in self.sources if source.told_apart for name in source.datasets}
+        told_apart |= {clip.dataset for clip in self.pretraining}  # they were given as other people
+        findings = [*self.findings, *namesakes([*self, *self.pretraining], told_apart), *leaks(self.clips)]
         if self.pretraining and shares_people(self.clips, self.pretraining):
             problem = "it holds subjects or footage of this dataset, which would leak into their own folds"
             findings.append(Finding.fault("pretrain_on", problem, "Give other people's clips"))
@@ -243,6 +246,9 @@ def benchmark_of(clips: Sequence[tuple[str, str, str]]) -> str:
 def combine(datasets: Iterable[Dataset]) -> Dataset:
     """Join datasets into one composite, for a single run over all of them.
 
+    If two of your own have subjects of the same name, a run stops. Open each with `subjects="different"`,
+    or open them together with `subjects="same"`.
+
     Parameters
     ----------
     datasets : iterable of Dataset
@@ -252,6 +258,8 @@ def combine(datasets: Iterable[Dataset]) -> Dataset:
     Dataset
     """
     datasets = list(datasets)
+    if not datasets:
+        raise UserError("combine needs at least one dataset")
     pools = [set(dataset.pretraining) for dataset in datasets]
     return Dataset(
         tuple(clip for dataset in datasets for clip in dataset),

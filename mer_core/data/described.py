@@ -10,12 +10,12 @@ from mer_core.data.catalogue import CATALOGUE, Description, dataset_name
 from mer_core.data.cells import Cells
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Source
-from mer_core.data.entries import Entry, Listing, is_renumbered
+from mer_core.data.entries import Entry, Listing, is_renumbered, with_distinct_names
 from mer_core.data.findings import Finding
 from mer_core.data.layouts import Copy, Folder, Tree, choose_copy, samples
 from mer_core.data.names import bare, class_name, loose, names_clip, plain
 from mer_core.data.people import merged_spellings, subject_name
-from mer_core.data.sheets import ANNOTATIONS, Columns, Row, is_sheet, read_sheets
+from mer_core.data.sheets import ANNOTATIONS, Columns, Row, Sheet, is_sheet, read_sheets, refuse_slips
 from mer_core.errors import UserError
 
 _COLUMNS = {
@@ -29,7 +29,7 @@ _COLUMNS = {
 class CodingSheet:
     path: Path
     rows: dict[int, Row] = field(repr=False)  # by line
-    other_columns: dict[int, Cells] = field(repr=False)
+    whole: Sheet = field(repr=False)  # with the rows of other datasets, and the other columns
 
     def content(self) -> set[tuple[str, ...]]:
         """Return something that is equal for a sheet and its re-saved copy."""
@@ -43,17 +43,23 @@ def _names_a_clip(description: Description, row: Row) -> bool:
     return bool(re.fullmatch(description.names.get("clip", ".+"), row.get("clip", ""), re.IGNORECASE))
 
 
+def _is_own(description: Description) -> bool:
+    return description not in CATALOGUE.values()
+
+
 def _titles(description: Description) -> Columns:
-    return {
-        meaning: (*map(bare, description.columns.get(meaning, ())), *titles)
-        for meaning, titles in _COLUMNS.items()
-    }
+    """A user's titles replace the usual ones. The catalogue's add to them, as copies of a sheet differ."""
+    if _is_own(description):
+        return _COLUMNS | description.columns
+    return {name: (*description.columns.get(name, ()), *titles) for name, titles in _COLUMNS.items()}
 
 
 def read_coding_sheet(path: Path, description: Description) -> CodingSheet:
     """Read a dataset's rows from a sheet. It is recognised by its columns and clips, whatever its name."""
     required = ["subject", "clip", "label"]
-    if description in CATALOGUE.values() and description.micro_expressions:
+    if _is_own(description):
+        required += description.columns
+    elif description.has_sheet and description.micro_expressions:
         required += ["onset", "offset"]
     sheet = read_sheets(path, _titles(description), required)[0]
     rows = sheet.rows
@@ -66,13 +72,17 @@ def read_coding_sheet(path: Path, description: Description) -> CodingSheet:
         for line, row in rows.items()
         if _names_a_clip(description, row) or not any(_names_a_clip(other, row) for other in others)
     }
-    return CodingSheet(path, own, sheet.other_columns())
+    return CodingSheet(path, own, sheet)
 
 
 def _further_columns(description: Description, sheets: Sequence[CodingSheet]) -> dict[str, Cells]:
     """Return what the description's further sheets say of each clip, by its name. Any format will do."""
     stems = {plain(Path(name).stem if is_sheet(name) else name) for name in description.further_sheets}
     beside = {file for sheet in sheets for file in sheet.path.parent.iterdir() if is_sheet(file.name)}
+    if _is_own(description) and (absent := stems - {plain(file.stem) for file in beside}):
+        raise UserError(
+            f"further_sheets: no sheet called {' or '.join(sorted(absent))} lies beside the first"
+        )
     listed, found = set().union(*(sheet.clips() for sheet in sheets)), defaultdict[str, Cells](Cells)
     for file in sorted(file for file in beside if plain(file.stem) in stems):
         sheet = read_sheets(file, {"clip": _titles(description)["clip"]}, ["clip"])[0]
@@ -118,6 +128,8 @@ def _find_sheets(
     else:
         problem = f"{folders[0].root} holds {description.title}, but its coding sheet is not there"
         remedy = "no sheet that was given lists it" if given else "give it with --sheet FILE"
+        if refusals and _is_own(description):
+            problem, remedy = f"no sheet fits the description of {description.title}", "correct one of them"
         raise UserError("\n  ".join([f"{problem}: {remedy}", *refusals[:5]]))
     distinct: list[CodingSheet] = []
     for sheet in sorted(sheets, key=lambda sheet: -len(sheet.rows)):
@@ -162,7 +174,9 @@ def _evidence(name: str, folders: Sequence[Folder], inside: Sequence[Path], give
     by_folder = any(dataset_name(part) == name and bare(part) != "casme" for part in root.parts[-3:])
     found = (_readable(paths, description, []) for paths in places_for_sheets(root, inside, given))
     sheets = next(filter(None, found), [])
-    labels = {class_name(row.get("label", "")) for sheet in sheets for row in sheet.rows.values()} - {""}
+    labels = {description.label(row.get("label", "")) for sheet in sheets for row in sheet.rows.values()} - {
+        ""
+    }
     lookalikes = [
         each for each in CATALOGUE.values() if each.names == description.names and each != description
     ]
@@ -180,19 +194,22 @@ def list_described(
 ) -> Listing:
     """List the clips of the preferred copy among these folders."""
     copy = choose_copy(description, folders)
-    has_sheet = description.has_sheet
+    if description.has_sheet:
+        sheets = _find_sheets(description, copy.folders, inside, given)
+    else:  # it needs none, but the user may give one with apexes or action units
+        present = {loose(folder.name) for folder in copy.folders}
+        sheets = [sheet for sheet in _readable(given, description, []) if sheet.clips() & present]
+    if _is_own(description) or not description.has_sheet:
+        for sheet in sheets:
+            refuse_slips(sheet.path.name, _COLUMNS, sheet.whole.used, sheet.whole.unused)
+    filmed = description
     if description.cameras:
         name = _camera(description, copy, fps)
-        description = CATALOGUE[name]
-    sheets = _find_sheets(description, copy.folders, inside, given) if has_sheet else []
-    if sheets:
-        entries, findings = _join(name, description, sheets, copy)
-    else:
-        entries, findings = [], []
-        for folder in copy.folders:
-            clip = Clip(name, folder.subject, folder.name, folder.label, description.fps or 0)
-            entries.append(Entry(clip, folder.path))
-    return _listing(name, description, copy, sheets, entries, findings)
+        filmed = CATALOGUE[name]
+    entries, findings = _join(name, description, filmed.fps or 0, sheets, copy)
+    if _is_own(description):
+        entries = with_distinct_names(entries)
+    return _listing(name, filmed, copy, sheets, entries, findings)
 
 
 def _camera(description: Description, copy: Copy, fps: float | None) -> str:
@@ -230,7 +247,7 @@ def _listing(
     elif recordings:
         variant = "whole recordings"
     else:
-        variant = "raw, onset to offset" if sheets else "raw"
+        variant = "raw, onset to offset" if has_onsets else "raw"
     if renumbered:
         variant += ", renumbered"
     holds = "renumbered clip" if renumbered else "recording" if recordings else "clip"
@@ -255,13 +272,14 @@ def _sheet_title(sheet: CodingSheet, description: Description) -> str:
 
 
 def _join(
-    dataset: str, description: Description, sheets: Sequence[CodingSheet], copy: Copy
+    dataset: str, description: Description, fps: float, sheets: Sequence[CodingSheet], copy: Copy
 ) -> tuple[list[Entry], list[Finding]]:
     """Join by subject and name, never by position, so that a missing row cannot shift the labels."""
     by_name = defaultdict(list)
     for folder in copy.folders:
         by_name[folder.subject, loose(folder.name), loose(folder.onset)].append(folder)
     further = _further_columns(description, sheets)
+    other_columns = {sheet.path: sheet.whole.other_columns() for sheet in sheets}
     empty_cells = dict.fromkeys(title for cells in further.values() for title in cells)
     rows = [(sheet, line, row) for sheet in sheets for line, row in sheet.rows.items()]
     findings = merged_spellings(dataset, [row["subject"] for *_, row in rows if "subject" in row])
@@ -276,19 +294,27 @@ def _join(
         places = [(subject, loose(name), loose(onset)), (subject, loose(name), ""), ("", loose(name), "")]
         near = next(filter(None, map(by_name.get, [*places, (subject, "", "")])), [])
         near = [folder for folder in near if plain(folder.name) == plain(name)] or near
+        label = description.label(row["label"])
+        near = [folder for folder in near if folder.label == label] or near
         listed.update(near)
         if description.several_per_recording:
             name = f"{name.lower()}_{onset}"
         if description.ignored_units and "units" in row:
-            row = row | {"units": re.sub(description.ignored_units, "", row["units"], flags=re.IGNORECASE)}
-        cells = Cells(empty_cells | further.get(loose(row["clip"]), {}) | sheet.other_columns[line])
-        clip = Clip(dataset, subject, name, class_name(row["label"]), description.fps or 0, columns=cells)
+            row = row | {"units": re.sub(description.ignored_units, "0", row["units"], flags=re.IGNORECASE)}
+        cells = Cells(empty_cells | further.get(loose(row["clip"]), {}) | other_columns[sheet.path][line])
+        clip = Clip(dataset, subject, name, label, fps, columns=cells)
         if len(near) > 1:
             problem = f"both {near[0].path} and {near[1].path} match its row"
             findings.append(Finding.fault(clip.id, problem, "Remove one"))
-        entries.append(Entry(clip, near[0].path if near else None, row))
-    for folder in copy.folders:
-        if folder not in listed and folder.path.name.lower() != "color":  # a recording may hold no clip
+        if near and near[0].label in description.labels and near[0].label != label:
+            problem = f"the sheet calls it {label}, and its path says {near[0].label}"
+            entries.append(Entry(clip, None, row, fault=problem))
+        else:
+            entries.append(Entry(clip, near[0].path if near else None, row))
+    for folder in (folder for folder in copy.folders if folder not in listed):
+        if not description.has_sheet:
+            entries.append(Entry(Clip(dataset, folder.subject, folder.name, folder.label, fps), folder.path))
+        elif folder.path.name.lower() != "color":  # a recording may hold no clip
             where = "/".join(filter(None, [dataset, folder.subject, folder.name]))
             findings.append(Finding(where, "it has no row in the sheet", "left out", "Add a row to use it"))
     return entries, findings

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,10 +12,13 @@ from mer_core.data.clips import Box, Clip
 from mer_core.data.dataset import Source
 from mer_core.data.findings import Finding
 from mer_core.data.footage import Footage, open_footage
+from mer_core.data.names import plain
 from mer_core.data.sheets import Row
 from mer_core.errors import UserError
 
 _YES, _NO = {"true", "yes", "y", "1"}, {"false", "no", "n", "0"}
+# 0 to 5 after a unit and its letter, as in 12(2), 12L[2] or 12:2.5
+_INTENSITY = re.compile(r"(?<=\d)[a-z]?\s*(?:[(\[]\s*[0-5](?:\.\d+)?\s*[)\]]|[:=]\s*[0-5](?:\.\d+)?(?!\d))")
 
 
 @dataclass(frozen=True)
@@ -39,9 +44,42 @@ class Listing:
     sheets: list[Path] = field(default_factory=list)  # the coding sheets that were used
 
 
-def parse_units(cell: str) -> tuple[int, ...]:
-    """The numbers in a FACS code. Letters give only side and intensity: '4+L10' is (4, 10)."""
-    return tuple(sorted({int(number) for number in re.findall(r"\d+", cell)}))
+def with_distinct_names(entries: Sequence[Entry]) -> list[Entry]:
+    """Tell a subject's clips of one name apart: by their onsets, their folders or their files' suffixes."""
+    names, marks = [entry.clip.name for entry in entries], []
+    for entry in entries:
+        file = entry.frames if isinstance(entry.frames, Path) else Path()
+        marks.append(
+            (entry.cells.get("onset", ""), file.parent.name, file.parent.parent.name, file.suffix[1:])
+        )
+    for mark in zip(*marks, strict=True):
+        namesakes = defaultdict(list)
+        for at, entry in enumerate(entries):
+            namesakes[entry.clip.person, names[at]].append(at)
+        for group in namesakes.values():
+            if len({mark[at] for at in group}) > 1:
+                for at in group:
+                    names[at] += f"_{mark[at]}"
+    return [
+        replace(each, clip=replace(each.clip, name=name)) for each, name in zip(entries, names, strict=True)
+    ]
+
+
+def parse_units(cell: str) -> tuple[int, ...] | None:
+    """Return the units in a FACS code, without sides and intensities: '4+L10' and 'AU4(2)+10B' are (4, 10).
+
+    A cell without a number, such as '?', is not coded, and gives None. FACS writes 0 for no unit at all.
+    """
+    code = re.sub(r"\.0\b", "", _INTENSITY.sub("", plain(cell)))
+    if code in ("none", "neutral", "()", "[]"):
+        return ()
+    if not (units := {int(number) for number in re.findall(r"\d+", code)}):
+        return None
+    between_numbers = re.findall(r"(?<=\d)\D+(?=\d)", code)
+    are_parted = all(re.search(r"[+,;/&|、\s]|au", text) for text in between_numbers)
+    if not are_parted or max(units) > 99 or re.search(r"[a-z]{4}\d", code):
+        raise UserError(f"its action units '{cell}' are not a FACS code such as 4+L10B")
+    return tuple(sorted(units - {0}))
 
 
 def _frame_number(cell: str) -> int | None:
@@ -75,8 +113,8 @@ def parse_box(cell: str) -> Box | None:
     return x, y, width, height
 
 
-def parse_yes(cells: Row, column: str) -> bool | None:
-    if is_blank(cell := cells.get(column, "").lower()):
+def parse_yes(cell: str, column: str) -> bool | None:
+    if is_blank(cell := cell.lower()):
         return None
     if cell not in _YES | _NO:
         raise UserError(f"'{cell}' under {column} is neither yes nor no")
@@ -112,8 +150,10 @@ def resolve(entry: Entry) -> tuple[Clip, list[Finding]]:
                 Finding(clip.id, problem, "estimated for methods that need one", "Correct it in the sheet")
             )
         apex = None
-    cropped, box = parse_yes(cells, "cropped"), clip.box or parse_box(cells.get("box", ""))
-    units = parse_units(cells["units"]) if "units" in cells else None
+    cropped, box = parse_yes(cells.get("cropped", ""), "cropped"), clip.box or parse_box(cells.get("box", ""))
+    if (units := parse_units(cells.get("units", ""))) is None and "units" in cells:
+        problem = f"its action units '{cells['units']}' name no unit"
+        findings.append(Finding(clip.id, problem, "taken as not coded", "Write 0 if it shows none"))
     if cropped is False and clip.cropped:
         problem = "its row says that it is not cropped, and --cropped says that it is"
         findings.append(Finding(clip.id, problem, "the row is followed", "Change one of them"))

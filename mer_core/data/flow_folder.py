@@ -17,7 +17,7 @@ from mer_core.data.precomputed import holding
 from mer_core.data.sheets import Sheet, read_sheets
 from mer_core.errors import UserError
 
-_COLUMNS = {"dataset": ("dataset",), "subject": ("sub",), "clip": ("filenameo",), "label": ("label",)}
+_COLUMNS = {"dataset": ("dataset",), "subject": ("sub",), "clip": ("filename_o",), "label": ("label",)}
 _CLASSES = {"0": "negative", "1": "positive", "2": "surprise"}
 _DESCRIPTION = Description(
     title="MEGC2019 flow",

@@ -11,7 +11,6 @@ from pathlib import Path
 from mer_core.data.catalogue import CATALOGUE, Description
 from mer_core.data.footage import Footage, open_footage
 from mer_core.data.images import image_size
-from mer_core.data.names import class_name
 from mer_core.data.people import subject_name
 from mer_core.data.sheets import is_sheet
 from mer_core.data.videos import VIDEO_SUFFIXES
@@ -101,7 +100,7 @@ def recognise(
             root=path.parents[match[0].count("/") - 1],
             subject=subject_name(description, parts["subject"]) if "subject" in parts else "",
             name=parts.get("clip", "" if "recording" in parts else stem.name),
-            label=class_name(parts.get("label", "")),
+            label=description.label(parts.get("label", "")),
             onset=parts.get("onset", ""),
         )
     return found
@@ -144,12 +143,12 @@ def choose_copy(description: Description, folders: Sequence[Folder]) -> Copy:
 
 
 def _is_cropped(description: Description, root: Path, some: Sequence[Footage]) -> bool:
-    """The names of frames or folders must say so, and the frames must not be a camera's whole picture."""
+    """The description or the names must say so, and the frames must not be a camera's whole picture."""
+    sizes = [size for sample in some if (size := image_size(sample.path / sample.names[0]))]
     if description.cropped:
-        return True
+        return description.raw_size not in sizes
     folders = " ".join(root.parts[-2:]).lower()
     named = any(sample.names[0].lower().startswith("reg_") for sample in some)
     named = named or bool(re.search(r"(?<!un)(?<!not.)(?<!no.)crop", folders))
-    sizes = [size for sample in some if (size := image_size(sample.path / sample.names[0]))]
     whole_pictures = any(size == description.raw_size or size[0] > 1.2 * size[1] for size in sizes)
     return named and not whole_pictures

@@ -1,12 +1,14 @@
 """Footage or people that appear twice, and so would be on both sides of a fold."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import combinations
 
-from mer_core.data.catalogue import dataset_title, people_of
+from mer_core.data.catalogue import CATALOGUE, dataset_title, people_of
 from mer_core.data.clips import Clip
 from mer_core.data.findings import Finding
-from mer_core.data.names import subject_key
+from mer_core.data.names import bare, subject_key
+from mer_core.data.people import person_key
 
 
 def leaks(clips: Sequence[Clip]) -> list[Finding]:
@@ -14,19 +16,51 @@ def leaks(clips: Sequence[Clip]) -> list[Finding]:
     return [*_filmed_twice(clips), *_repeated_clips(clips)]
 
 
+def namesakes(clips: Iterable[Clip], told_apart: Collection[str]) -> list[Finding]:
+    """Return a finding wherever subjects of one name count as two people. It is fatal if they may be one.
+
+    `told_apart` holds the datasets of which the user has said that such namesakes are other people.
+    """
+    by_name = defaultdict(list)
+    for dataset, subject in sorted({(clip.dataset, clip.subject) for clip in clips}):
+        by_name[subject_key(subject)].append((dataset, subject))
+    shared = defaultdict(list)
+    for people in by_name.values():
+        for (first, subject), (second, _) in combinations(people, 2):
+            shared[first, second].append(subject)
+
+    findings = []
+    for (first, second), subjects in shared.items():
+        names, known = ", ".join(map(repr, subjects[:3])), {first, second} & CATALOGUE.keys()
+        problem = f"{first} and {second} both have subjects called {names}"
+        if first == second:
+            problem = f"its subjects {names} are spelt in two ways, and would leak across folds"
+            findings.append(Finding.fault(first, problem, "Open its parts together, or spell them alike"))
+        elif len(known) == 2 or {first, second} <= set(told_apart):
+            continue
+        elif known and not any(name in bare(first) and name in bare(second) for name in known):
+            # A published dataset has its own volunteers, unless the other is named after it: casme2-test.
+            remedy = "If they are the same people, give their rows one name in the column `dataset`"
+            findings.append(Finding(first, problem, "taken as different people", remedy))
+        else:
+            remedy = (
+                "If they are the same people, open them together with --subjects same; "
+                'if not, give --subjects different (in Python, open each with subjects="different")'
+            )
+            findings.append(Finding.fault(first, f"{problem}, who would leak across folds", remedy))
+    return findings
+
+
 def shares_people(first: Iterable[Clip], second: Iterable[Clip]) -> bool:
     """Return whether two sets of clips have a subject or footage in common."""
     first, second = list(first), list(second)
-    if {_identity(clip) for clip in first} & {_identity(clip) for clip in second}:
+    people = {person_key(clip.dataset, clip.subject) for clip in first}
+    if any(person_key(clip.dataset, clip.subject) in people for clip in second):
         return True
     frames = {frame for clip in first for frame in clip.prints}
     return any(clip.prints and 2 * len(clip.prints & frames) >= len(clip.prints) for clip in second) or any(
         _is_copy(a, b) for b in second if b.prints & frames for a in first
     )
-
-
-def _identity(clip: Clip) -> tuple[str, str]:
-    return people_of(clip.dataset), subject_key(clip.subject)
 
 
 def _filmed_twice(clips: Sequence[Clip]) -> list[Finding]:

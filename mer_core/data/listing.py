@@ -4,17 +4,22 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mer_core.data.catalogue import CATALOGUE, read_description
+from mer_core.data.catalogue import CATALOGUE, dataset_name, read_description
 from mer_core.data.described import datasets_in, list_described, read_coding_sheet
 from mer_core.data.entries import Listing
 from mer_core.data.flow_folder import list_flow_folder, read_flow_sheet
-from mer_core.data.layouts import FLOW_FOLDER, explore
+from mer_core.data.layouts import FLOW_FOLDER, explore, recognise
+from mer_core.data.people import subject_name
 from mer_core.data.precomputed import list_precomputed
 from mer_core.data.sheets import NoHeader, is_sheet
 from mer_core.data.table import list_table, read_table
-from mer_core.errors import UserError
+from mer_core.errors import UserError, unknown
 
 DESCRIPTION_FILE = "dataset.yaml"
+_OTHER_SHEETS = (
+    f"For a sheet with other columns, or without paths, describe the dataset in a {DESCRIPTION_FILE}, "
+    "as docs/datasets.md shows"
+)
 
 
 def list_path(path: Path, sheets: Sequence[Path], fps: float | None, taken: Collection[str]) -> list[Listing]:
@@ -39,7 +44,10 @@ def list_path(path: Path, sheets: Sequence[Path], fps: float | None, taken: Coll
         return [list_precomputed(path, _unused(path.stem, taken))]
     if not is_sheet(path.name):
         raise UserError(f"{path.name} is not a dataset folder, a table of clips (csv, xlsx, xls) or an .npz")
-    return _list_coding_sheet(path, fps) or [list_table(path, _unused(path.stem, taken))]
+    try:
+        return _list_coding_sheet(path, fps) or [list_table(path, _unused(path.stem, taken))]
+    except NoHeader as error:
+        raise UserError(f"{error}\n{_OTHER_SHEETS}") from None
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
@@ -56,7 +64,17 @@ def _list_own_description(
     tree = explore(file.parent, {name: description})
     if not tree.folders:
         raise UserError(f"no folder or video under {file.parent} matches the paths in {file.name}")
-    return list_described(name, description, tree.folders[name], tree.sheets, sheets, fps)
+    # A licence comes with the footage, whatever the file calls it. Of lookalikes, the first one wins.
+    folders = tree.folders[name]
+    known = {dataset_name(description.title), dataset_name(file.parent.name)}
+    known |= {next(iter(recognise(folder.path)), None) for folder in folders}
+    terms = [CATALOGUE[each] for each in CATALOGUE if each in known]
+    listing = list_described(name, description.under_terms_of(terms), folders, tree.sheets, sheets, fps)
+    subjects = {entry.clip.subject for entry in listing.entries}
+    for subject in (subject_name(description, text) for text in description.barred):
+        if subject not in subjects and not subject.isdigit():  # a licence may list numbers without clips
+            raise UserError(f"{file}: barred has an {unknown('subject', subject, subjects)}")
+    return listing
 
 
 def _list_coding_sheet(path: Path, fps: float | None) -> list[Listing]:
@@ -100,7 +118,7 @@ def _only_table(folder: Path) -> Path:
     if tables:
         return tables[0]
     if refusals:
-        raise UserError("\n  ".join([f"no table in {folder} can be used:", *refusals[:5]]))
+        raise UserError("\n  ".join([f"no table in {folder} can be used:", *refusals[:5], _OTHER_SHEETS]))
     raise UserError(
         f"no dataset was found in {folder}. Expected are clip folders such as sub01/EP02_01f (CASME II), "
         "s1/micro/negative/s1_ne_01 (SMIC) or 006/006_1_2 (SAMM), or videos such as 1_dg_1.avi (PEDFE), "

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import cache
 
 
 def plain(text: str) -> str:
@@ -24,6 +25,12 @@ def loose(text: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", plain(text))
 
 
+def without_decimals(text: str) -> str:
+    """Return 7 for 7.0, as a whole number comes back from a spreadsheet or from pandas."""
+    return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", text)
+
+
+@cache
 def subject_key(text: str) -> str:
     """1, 01, 1.0, s1, sub01 and spNO.1 all give '1'."""
     number = re.fullmatch(r"(?:subject|sub|spno|s)?[ ._-]?(\d+)(?:[.,]0+)?", plain(text))

@@ -1,17 +1,25 @@
 """Who is one person. A wrong answer puts a held-out subject into training, so none is given silently."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from mer_core.data.catalogue import CATALOGUE, Description, dataset_name
+from mer_core.data.catalogue import CATALOGUE, Description, dataset_name, people_of
 from mer_core.data.findings import Finding
 from mer_core.data.names import plain, subject_key
 
 
 def subject_name(description: Description, text: str) -> str:
     """Return a subject's name, padded with zeros as the dataset's authors pad it."""
-    key = subject_key(text)
+    key = subject_key(re.sub(f"(?:{description.session})$", "", plain(text), flags=re.IGNORECASE))
     return key.zfill(description.subject_digits) if key.isdigit() else key
+
+
+def person_key(dataset: str, subject: str) -> tuple[str, str]:
+    """Return what is equal for all spellings of a dataset and of its subject, and for all its cameras."""
+    if known := dataset_name(dataset):
+        return people_of(known), subject_key(subject_name(CATALOGUE[known], subject))
+    return plain(dataset), subject_key(subject)
 
 
 def merged_spellings(dataset: str, subjects: Sequence[str]) -> list[Finding]:

@@ -14,7 +14,10 @@ from mer_core.data.dataset import Source
 from mer_core.data.entries import Entry, Listing, parse_units
 from mer_core.data.names import class_name, plain
 from mer_core.data.people import identify
+from mer_core.data.sheets import refuse_slips
 from mer_core.errors import UserError
+
+_ARRAYS = ("x", "label", "subject", "dataset", "clip", "action_units")
 
 
 def list_precomputed(path: Path, name: str) -> Listing:
@@ -34,7 +37,7 @@ def list_precomputed(path: Path, name: str) -> Listing:
     def column(key: str, default: list[str], may_be_empty: bool = False) -> list[str]:
         if key not in arrays:
             return default
-        texts = _texts(arrays[key], f"{key} in {path.name}", len(x))
+        texts = [text.strip() for text in _texts(arrays[key], f"{key} in {path.name}", len(x))]
         gaps = [str(at) for at, text in enumerate(texts) if is_missing(text)]
         if gaps and not may_be_empty:
             raise UserError(f"{key} in {path.name} has missing values, at positions {', '.join(gaps[:10])}")
@@ -44,19 +47,23 @@ def list_precomputed(path: Path, name: str) -> Listing:
     names, labels = column("clip", [str(at + 1) for at in range(len(x))]), column("label", [])
     datasets = [origin.removesuffix(SYNTHETIC) for origin in origins]
     people, findings = identify(name, datasets, column("subject", []))
-    known = ("x", "label", "subject", "dataset", "clip", "action_units")
     others = {
         key: as_values(column(key, [], may_be_empty=True))
         for key, values in arrays.items()
-        if key not in known and values.shape == (len(x),)
+        if key not in _ARRAYS and values.shape == (len(x),)
     }
+    refuse_slips(path.name, {key: (key,) for key in _ARRAYS}, arrays, others)
     entries = []
     for at, inputs in enumerate(x):
+        try:
+            coded = parse_units(units[at])
+        except UserError as error:
+            raise UserError(f"{path.name}, position {at}: {error}") from None
         clip = Clip(
             *people[at],
             names[at],
             class_name(labels[at]),
-            units=parse_units(units[at]) if units[at] else None,
+            units=coded,
             columns=Cells({key: values[at] for key, values in others.items()}),
             generated=origins[at].endswith(SYNTHETIC),
         )

@@ -6,23 +6,29 @@ from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
-from mer_core.data.catalogue import CATALOGUE, Protocol
+from mer_core.data.catalogue import CATALOGUE, PROTOCOLS, Protocol
 from mer_core.data.entries import Listing
 from mer_core.data.findings import Finding
 from mer_core.data.names import names_clip, plain
 from mer_core.errors import UserError, unknown
 from mer_core.settings import read_yaml
 
-_NAMES = ("megc", "five-class", "all")
 _THREE_CLASSES = {"negative", "positive", "surprise"}
 
 
-def read_protocol(choice: str | None, listings: Sequence[Listing]) -> Protocol | None:
-    """Return the user's own protocol, if `choice` names a file. A misspelt label would drop a whole class."""
+def read_protocol(choice: str | None) -> Protocol | None:
+    """Return the user's own protocol, if `choice` names a file."""
     if not choice or not choice.lower().endswith((".yaml", ".yml")):
         return None
-    protocol = Protocol(**read_yaml(Path(choice).expanduser()))
+    return Protocol(**read_yaml(Path(choice).expanduser()))
+
+
+def check_labels(protocol: Protocol, listings: Sequence[Listing]) -> None:
+    """Refuse a label of the protocol that none of these datasets has."""
     present = {entry.clip.label for listing in listings for entry in listing.entries}
+    present |= {
+        label for each in listings if each.source.description for label in each.source.description.labels
+    }
     unmapped = present - set(protocol.labels or ())
     # One file may serve several licensed datasets, of which only some are given now.
     licensed = any(listing.source.name in CATALOGUE for listing in listings)
@@ -34,7 +40,6 @@ def read_protocol(choice: str | None, listings: Sequence[Listing]) -> Protocol |
             or get_close_matches(label, unmapped, 1, 0.8)
         ):
             raise UserError(f"the protocol has an {unknown('label', label, unmapped or present)}")
-    return protocol
 
 
 def _defined(listing: Listing) -> dict[str, Protocol]:
@@ -44,15 +49,15 @@ def _defined(listing: Listing) -> dict[str, Protocol]:
 def is_for_others(choice: str, listing: Listing, given: Sequence[Listing]) -> bool:
     """Return whether a protocol is another given dataset's very own, as `confirm` is PEDFE's."""
     name = plain(choice)
-    return name not in (*_NAMES, *_defined(listing)) and any(name in _defined(other) for other in given)
+    return name not in (*PROTOCOLS, *_defined(listing)) and any(name in _defined(other) for other in given)
 
 
 def _built_in(choice: str, listing: Listing) -> Protocol:
     defined = _defined(listing)
     if choice in defined:
         return defined[choice]
-    if choice not in _NAMES:
-        raise UserError(unknown("protocol", choice, {*_NAMES, *defined}))
+    if choice not in PROTOCOLS:
+        raise UserError(unknown("protocol", choice, {*PROTOCOLS, *defined}))
     if choice == "all" or {entry.clip.label for entry in listing.entries} <= _THREE_CLASSES:
         return Protocol()
     raise UserError(
@@ -74,13 +79,11 @@ def apply_protocol(listing: Listing, choice: str, own: Protocol | None) -> Listi
             names_clip(f"{subject}/*", clip.dataset, clip.subject, clip.name) for subject in protocol.subjects
         ):
             outsiders.add(clip.person)
+        elif known_labels and clip.label not in known_labels:  # a slip must not cost a clip, or make a class
+            problem = f"its emotion column has an {unknown('label', clip.label, known_labels)}"
+            findings.append(Finding.fault(clip.id, problem, "Correct the sheet, or write a protocol file"))
         elif protocol.labels is not None and clip.label not in protocol.labels:
             left_out[clip.label] += 1
-            if known_labels and clip.label not in known_labels:  # a slip must not quietly cost its clip
-                problem = f"its emotion column has an {unknown('label', clip.label, known_labels)}"
-                findings.append(
-                    Finding.fault(clip.id, problem, "Correct the sheet, or write a protocol file")
-                )
         elif any(names_clip(pattern, clip.dataset, clip.subject, clip.name) for pattern in protocol.exclude):
             findings.append(Finding(clip.id, f"the protocol {name} excludes it", "left out", remedy))
         else:

@@ -1,24 +1,23 @@
 """From the paths and options that a user gives to Datasets, without decoding a frame."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import combinations
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, field_validator
 
-from mer_core.data.catalogue import CATALOGUE, dataset_name, dataset_title
+from mer_core.data.catalogue import CATALOGUE, Description, Protocol, dataset_name, dataset_title
 from mer_core.data.cells import is_blank
 from mer_core.data.clips import Box, Clip
 from mer_core.data.dataset import Dataset
 from mer_core.data.entries import Entry, Listing, resolve
 from mer_core.data.findings import Finding
 from mer_core.data.listing import list_path
-from mer_core.data.names import names_clip, plain, subject_key
+from mer_core.data.names import names_clip, plain
 from mer_core.data.people import identify
-from mer_core.data.protocols import apply_protocol, is_for_others, read_protocol
+from mer_core.data.protocols import apply_protocol, check_labels, is_for_others, read_protocol
 from mer_core.errors import UserError, unknown
 from mer_core.settings import Settings
 
@@ -32,13 +31,18 @@ class Reading(Settings):
     fps: PositiveFloat | None = None
     boxes: dict[str, Box] = Field(default_factory=dict)  # a clip's crop, in place of face detection
     exclude: tuple[str, ...] = ()
-    subjects: Literal["same", "different"] | None = None  # what equal names in two own tables mean
+    subjects: Literal["same", "different"] | None = None  # what equal names in two own datasets mean
 
     @field_validator("cropped", mode="before")
     @classmethod
     def _a_name_is_a_list_of_one(cls, value: Any) -> Any:
         is_name = isinstance(value, str) and value.lower() not in ("true", "false", "yes", "no", "on", "off")
         return [value] if is_name else value
+
+    @field_validator("subjects", mode="before")
+    @classmethod
+    def _in_any_letter_case(cls, value: Any) -> Any:
+        return plain(value) if isinstance(value, str) else value
 
 
 def read_datasets(
@@ -54,14 +58,20 @@ def read_datasets(
     for path in paths:
         listings += list_path(_existing(path), sheets, reading.fps, {each.source.name for each in listings})
     for sheet in set(sheets).difference(*(listing.sheets for listing in listings)):
-        raise UserError(f"{sheet.name} was given with --sheet, but it lists none of the datasets given")
+        raise UserError(
+            f"{sheet.name} was given with --sheet, but it lists none of the datasets given. "
+            "It needs columns for the subject, the clip and the label"
+        )
     listings = _with_fps(_with_people_settled(listings, reading.subjects), reading.fps, fps_is_shared)
 
     listed = [entry.clip for listing in listings for entry in listing.entries]
-    own_protocol = read_protocol(reading.protocol, listings)
     _check_patterns([*reading.exclude, *reading.boxes], listed)
-    if own_protocol:
-        _check_patterns([*own_protocol.exclude, *(f"{each}/*" for each in own_protocol.subjects)], listed)
+    if own_protocol := read_protocol(reading.protocol):
+        _check_protocol(own_protocol, listings)
+    for listing in listings:
+        if (description := listing.source.description) and description not in CATALOGUE.values():
+            for described in description.protocols.values():
+                _check_protocol(described, [listing])
     cropped = _cropped_datasets(reading.cropped, listings)
     datasets = []
     for listing in listings:
@@ -82,59 +92,53 @@ def _existing(path: str | Path) -> Path:
 
 
 def _with_people_settled(listings: list[Listing], subjects: str | None) -> list[Listing]:
-    """Stop where equal names in two datasets may or may not be one person, unless the user has said which."""
+    """Name each person in one way, and apply what the user has said of namesakes. Dataset checks the rest."""
+    listings = _with_one_spelling(listings)
     given = Counter(name for each in listings for name in {entry.clip.dataset for entry in each.entries})
     for name in sorted(given.keys() & CATALOGUE.keys()):
         if given[name] > 1 and any(each.source.name == name for each in listings):
             raise UserError(f"{dataset_title(name)}'s subjects are given twice, and would leak across folds")
-    # A dataset that is named after its file is one for which nobody has said whom it filmed.
-    unsaid = [each for each in listings if each.source.name not in CATALOGUE and given[each.source.name]]
-    if subjects == "same" and len(unsaid) > 1:
-        listings = [_merged(unsaid), *(each for each in listings if each not in unsaid)]
-
-    people: dict[str, dict[str, str]] = defaultdict(dict)
-    for clip in (entry.clip for listing in listings for entry in listing.entries):
-        people[clip.dataset].setdefault(subject_key(clip.subject), clip.subject)
-    file_names, notes = {each.source.name for each in unsaid}, []
-    for first, second in combinations(people, 2):
-        shared = [name for key, name in people[first].items() if key in people[second]]
-        if not shared or subjects == "different" or {first, second} <= CATALOGUE.keys():
-            continue
-        problem = f"{first} and {second} both have subjects called {', '.join(map(repr, shared[:3]))}"
-        if {first, second} & file_names and not {first, second} & CATALOGUE.keys():
-            remedy = (
-                "If they are the same people, give --subjects same; if not, give --subjects different, "
-                "or name each table's dataset in a column `dataset`"
-            )
-            notes.append(Finding.fault(first, problem, remedy))
-        else:
-            remedy = "If they are the same people, give their rows one name in the column `dataset`"
-            notes.append(Finding(first, problem, "taken as different people", remedy))
-    listings = _with_one_spelling(listings)
-    return [replace(listings[0], findings=[*listings[0].findings, *notes]), *listings[1:]]
+    if subjects == "different":
+        return [replace(each, source=replace(each.source, told_apart=True)) for each in listings]
+    if subjects != "same" or len(given) < 2:
+        return listings
+    own = [each for each in listings if any(entry.clip.dataset not in CATALOGUE for entry in each.entries)]
+    if len(given.keys() - CATALOGUE.keys()) < 2:
+        raise UserError(
+            f"--subjects same joins datasets of your own, and these are {' and '.join(given)}: "
+            "to add clips to a published dataset, list all in one table, with its name under `dataset`"
+        )
+    return _with_one_spelling([_merged(own), *(each for each in listings if each not in own)])
 
 
 def _merged(listings: Sequence[Listing]) -> Listing:
-    """Make one dataset of several tables of the same people."""
+    """Make one dataset of the user's own, which hold the same people. Every licence term stays."""
     name, entries = "+".join(each.source.name for each in listings), []
-    for listing in listings:
-        for entry in listing.entries:
-            if (clip := entry.clip).dataset == listing.source.name:
-                clip = replace(clip, dataset=name, name=f"{clip.dataset}_{clip.name}")
-            entries.append(replace(entry, clip=clip))
-    source = replace(listings[0].source, name=name, sheet="", description=None)
+    for entry in (entry for listing in listings for entry in listing.entries):
+        if (clip := entry.clip).dataset not in CATALOGUE:
+            clip = replace(clip, dataset=name, name=f"{clip.dataset}_{clip.name}")
+        entries.append(replace(entry, clip=clip))
+    descriptions = [each.source.description for each in listings if each.source.description]
+    for each in descriptions:
+        if each.default_protocol in each.protocols:
+            raise UserError(
+                f"--subjects same cannot join {each.title}, which has a protocol of its own: "
+                "describe all the clips in one dataset.yaml, or move the protocol to a file for --protocol"
+            )
+    description = Description(title=name).under_terms_of(descriptions) if descriptions else None
+    source = replace(listings[0].source, name=name, sheet="", description=description)
     return Listing(source, entries, [finding for each in listings for finding in each.findings])
 
 
 def _with_one_spelling(listings: list[Listing]) -> list[Listing]:
     """Two tables of one dataset may spell a subject in two ways."""
-    own = [entry.clip for each in listings for entry in each.entries if entry.clip.dataset not in CATALOGUE]
-    people, findings = identify("", [clip.dataset for clip in own], [clip.subject for clip in own])
-    renamed = {clip: replace(clip, dataset=a, subject=b) for clip, (a, b) in zip(own, people, strict=True)}
+    clips = [entry.clip for each in listings for entry in each.entries]
+    people, findings = identify("", [clip.dataset for clip in clips], [clip.subject for clip in clips])
+    renamed = {clip: replace(clip, dataset=a, subject=b) for clip, (a, b) in zip(clips, people, strict=True)}
     return [
         replace(
             listing,
-            entries=[replace(entry, clip=renamed.get(entry.clip, entry.clip)) for entry in listing.entries],
+            entries=[replace(entry, clip=renamed[entry.clip]) for entry in listing.entries],
             findings=[*listing.findings, *(findings if listing is listings[0] else [])],
         )
         for listing in listings
@@ -189,6 +193,13 @@ def _names(pattern: str, clip: Clip) -> bool:
     return names_clip(pattern, clip.dataset, clip.subject, clip.name)
 
 
+def _check_protocol(protocol: Protocol, listings: Sequence[Listing]) -> None:
+    """A misspelt name in a protocol of the user's would drop a class, or keep a clip."""
+    check_labels(protocol, listings)
+    clips = [entry.clip for listing in listings for entry in listing.entries]
+    _check_patterns([*protocol.exclude, *(f"{subject}/*" for subject in protocol.subjects)], clips)
+
+
 def _check_patterns(patterns: Iterable[str], clips: Sequence[Clip]) -> None:
     """A pattern must name one clip or subject, unless it is meant for a dataset that was not given."""
     for pattern in patterns:
@@ -235,7 +246,7 @@ def _resolve_all(listing: Listing, reading: Reading, cropped: set[str]) -> Datas
         findings.append(Finding.fault(name, "it has no clips", "Check its rows and the protocol"))
     if without := sum(each.frames is not None and "apex" not in each.cells for each in listing.entries):
         problem = f"{without} of its {total} clips have no annotated apex"
-        remedy = "A sheet or table can give it in an apex column"
+        remedy = "A sheet or table can give it, in a column apex beside subject, clip and label"
         findings.append(Finding(name, problem, "estimated for methods that need one", remedy))
     source = replace(listing.source, excluded=excluded, datasets=frozenset(clip.dataset for clip in clips))
     return Dataset(tuple(clips), (source,), tuple(findings))

@@ -1,17 +1,16 @@
 """A table of the user's own clips."""
 
-from collections import defaultdict
 from pathlib import Path
 
 from mer_core.data.catalogue import SYNTHETIC
 from mer_core.data.cells import is_missing
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Source
-from mer_core.data.entries import Entry, Listing
+from mer_core.data.entries import Entry, Listing, with_distinct_names
 from mer_core.data.findings import Finding
 from mer_core.data.names import class_name
 from mer_core.data.people import identify
-from mer_core.data.sheets import ANNOTATIONS, Row, Sheet, read_sheets
+from mer_core.data.sheets import ANNOTATIONS, Sheet, read_sheets, refuse_slips
 from mer_core.errors import UserError
 
 _REQUIRED = ("path", "subject", "label")
@@ -34,6 +33,7 @@ def read_table(path: Path) -> Sheet:
 
 def list_table(path: Path, name: str) -> Listing:
     sheet = read_table(path)
+    refuse_slips(path.name, _COLUMNS, sheet.used, sheet.unused)
     rows, others, findings, other_columns = [], [], [], sheet.other_columns()
     if sheet.unused:
         problem = f"it has the unknown columns {', '.join(map(repr, sheet.unused))}"
@@ -57,28 +57,10 @@ def list_table(path: Path, name: str) -> Listing:
     datasets = [row.get("dataset", "").removesuffix(SYNTHETIC) for row in rows]
     people, spellings = identify(name, datasets, [row["subject"] for row in rows])
     findings += spellings
-    files = [path.parent / Path(row["path"].replace("\\", "/")).expanduser() for row in rows]
-    entries = [
-        Entry(Clip(*person, clip_name, class_name(row["label"]), columns=cells, cropped=False), file, row)
-        for row, cells, file, person, clip_name in zip(
-            rows, others, files, people, _clip_names(rows, files, people), strict=True
-        )
-    ]
-    return Listing(Source(name, "a table of clips", sheet=path.name), entries, findings)
-
-
-def _clip_names(rows: list[Row], files: list[Path], people: list[tuple[str, str]]) -> list[str]:
-    """Name each clip after its file. Its onset or its folders tell a subject's namesakes apart."""
-    names, marks = [], []
-    for row, file in zip(rows, files, strict=True):
-        names.append(row.get("name") or (file.name if file.is_dir() else file.stem))
-        marks.append((row.get("onset", ""), file.parent.name, file.parent.parent.name, file.suffix[1:]))
-    for mark in zip(*marks, strict=True):
-        namesakes = defaultdict(list)
-        for at, person in enumerate(people):
-            namesakes[person, names[at]].append(at)
-        for group in namesakes.values():
-            if len({mark[at] for at in group}) > 1:
-                for at in group:
-                    names[at] += f"_{mark[at]}"
-    return names
+    entries = []
+    for row, cells, person in zip(rows, others, people, strict=True):
+        file = path.parent / Path(row["path"].replace("\\", "/")).expanduser()
+        clip_name = row.get("name") or (file.name if file.is_dir() else file.stem)
+        clip = Clip(*person, clip_name, class_name(row["label"]), columns=cells, cropped=False)
+        entries.append(Entry(clip, file, row))
+    return Listing(Source(name, "a table of clips", sheet=path.name), with_distinct_names(entries), findings)

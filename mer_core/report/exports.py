@@ -82,5 +82,5 @@ def _write_crops(clip: Clip, folder: Path, place: str) -> dict[str, Any]:
         "fps": clip.fps,
         "apex": clip.apex_position() + 1,
         "apex_is": "estimated" if clip.apex is None else "annotated",
-        "action_units": "+".join(map(str, clip.units or ())),
+        "action_units": "" if clip.units is None else "+".join(map(str, clip.units or [0])),
     }

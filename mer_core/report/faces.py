@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mer_core.data.catalogue import CATALOGUE, dataset_name, people_of
+from mer_core.data.catalogue import CATALOGUE
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Dataset
-from mer_core.data.names import plain, subject_key
+from mer_core.data.people import person_key, subject_name
 from mer_core.errors import UserError, unknown
 from mer_core.run.execution import Execution
 from mer_core.run.inputs import map_clips
@@ -37,7 +37,7 @@ def identity(person: str) -> Identity:
     dataset, slash, subject = person.partition("/")
     if not slash:
         raise UserError(f"write the subject '{person}' with its dataset, as in casme2/01")
-    return people_of(dataset_name(dataset) or plain(dataset)), subject_key(subject)
+    return person_key(dataset, subject)
 
 
 def find_people(setting: str, names: Sequence[str], datasets: Iterable[Dataset]) -> set[Identity]:
@@ -59,22 +59,20 @@ def find_people(setting: str, names: Sequence[str], datasets: Iterable[Dataset])
 
 class FacePolicy:
     def __init__(self, datasets: Sequence[Dataset], show: Sequence[str], barred: Sequence[str]) -> None:
-        own = {
-            source.name: source.description
-            for each in datasets
-            for source in each.sources
-            if source.description
-        }
-        self._descriptions = {plain(name): each for name, each in (CATALOGUE | own).items()}
+        self._terms = dict(CATALOGUE)  # by dataset. A description of the user's adds to them.
+        for source in (source for each in datasets for source in each.sources):
+            for name in {person_key(each, "")[0] for each in source.datasets}:
+                if description := source.description:
+                    self._terms[name] = self._terms.get(name, description).under_terms_of([description])
         self._barred = find_people("barred_subjects", barred, datasets)
         declared = {dataset for dataset, _ in self._barred}
-        for name, description in self._descriptions.items():
-            self._barred |= {(name, subject_key(subject)) for subject in description.barred}
+        for name, terms in self._terms.items():
+            self._barred |= {person_key(name, subject_name(terms, subject)) for subject in terms.barred}
         self._shown = find_people("show_subjects", show, datasets) - self._barred
-        for name in {dataset for dataset, _ in self._shown} & self._descriptions.keys() - declared:
-            if self._descriptions[name].barred_in_licence:
+        for name in {dataset for dataset, _ in self._shown} & self._terms.keys() - declared:
+            if self._terms[name].barred_in_licence:
                 raise UserError(
-                    f"the licence of {self._descriptions[name].title} may bar subjects from being shown: "
+                    f"the licence of {self._terms[name].title} may bar subjects from being shown: "
                     "name them in barred_subjects before showing any"
                 )
 
@@ -101,7 +99,7 @@ class FacePolicy:
 
     def credit_for(self, clip: Clip) -> str:
         """Return the mark that a licence wants on this face."""
-        description = self._descriptions.get(plain(clip.dataset))
+        description = self._terms.get(identity(clip.person)[0])
         return description.credit if description and not clip.generated else ""
 
     def subjects_to_picture(self, dataset: Dataset, count: int) -> list[str]:

@@ -38,7 +38,9 @@ def with_neutral_ids(datasets: Sequence[Dataset]) -> tuple[list[Dataset], dict[s
             return dataset
         own = sorted((clips.get(clip, clip) for clip in dataset), key=lambda clip: clip.id)
         findings = tuple(_without_names(finding, ids) for finding in dataset.findings)
-        return replace(dataset, clips=tuple(own), findings=findings, people_left_out=())
+        # Namesakes were checked under their real names, and now every dataset has a P01.
+        sources = tuple(replace(source, told_apart=True) for source in dataset.sources)
+        return replace(dataset, clips=tuple(own), sources=sources, findings=findings, people_left_out=())
 
     people = {old.person: new.person for old, new in clips.items() if old.person in subjects}
     return list(map(renamed, datasets)), people
