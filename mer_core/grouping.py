@@ -2,10 +2,11 @@
 
 import pandas as pd
 
-from mer_core.errors import UserError
+from mer_core.errors import UserError, unknown
 
+HELD_OUT = ("subject", "group", "dataset")
 # What is assumed of a table of predictions that does not say.
-_DEFAULTS = {
+DEFAULT_FACTS = {
     "dataset": "",
     "subject": "",
     "seed": 0,
@@ -38,9 +39,20 @@ def with_facts(results: pd.DataFrame) -> pd.DataFrame:
     if results.empty:
         raise UserError("the results hold no rows")
     filled = results.reset_index(drop=True)
-    for name, default in _DEFAULTS.items():
+    for name, default in DEFAULT_FACTS.items():
         filled[name] = filled[name].fillna(default) if name in filled else default
+    filled["held_out"] = filled["held_out"].astype(str).str.lower()
+    if strangers := sorted(set(filled["held_out"]) - {"", *HELD_OUT}):
+        raise UserError(unknown("held_out", strangers[0], HELD_OUT))
     return filled
+
+
+def _shares_folds(rows: pd.DataFrame) -> bool:
+    """Return whether two subjects have one fold, which no single run of LOSO can give."""
+    if "fold" not in rows or rows["held_out"].iloc[0] != "subject":
+        return False
+    people = rows.dropna(subset="fold").drop_duplicates(["dataset", "subject", "seed", "fold"])
+    return bool(people.duplicated(["seed", "fold"]).any())
 
 
 def split_runs(results: pd.DataFrame) -> dict[str, dict[str, pd.DataFrame]]:
@@ -85,5 +97,7 @@ def split_runs(results: pd.DataFrame) -> dict[str, dict[str, pd.DataFrame]]:
         if "clip" in rows and rows.duplicated(["dataset", "subject", "clip", "seed"]).any():
             remedy = "keep one epoch" if "epoch" in rows else "give each variant its own name"
             raise UserError(f"{name} predicts a clip twice in one seed: {remedy}")
-        runs.setdefault(data, {})[name] = rows
+        if name in runs.setdefault(data, {}) or _shares_folds(rows):
+            raise UserError(f"{name} on {data} holds separate runs: give each its own `data` or `variant`")
+        runs[data][name] = rows
     return runs

@@ -57,7 +57,8 @@ def _predictions(folds: Sequence[Fit], records: Sequence[dict[str, Any]], every_
                 by_class = dict(zip(fold.classes, probabilities, strict=True))
                 row = _row(sample.clip, fold.seed, max(by_class, key=by_class.__getitem__))
                 row |= {f"p_{name}": by_class.get(name, 0.0) for name in classes}
-                rows.append(row | {"fold": fold.number, "chosen": chosen, "epoch": epoch})
+                row |= {"digest": sample.clip.digest, "fold": fold.number, "chosen": chosen, "epoch": epoch}
+                rows.append(row)
     table = pd.DataFrame(rows).sort_values(["seed", "dataset", "subject", "clip", "epoch"])
     return table if every_epoch else table.drop(columns="epoch")
 
@@ -132,10 +133,9 @@ def learning_curves(results: pd.DataFrame) -> pd.DataFrame:
 
 def guesses(runs: Sequence[Run], hold_out: str) -> pd.DataFrame:
     """Return rows in the shape of the results. A dry run of a notebook goes on with them, and shows none."""
-    rows = [
-        _row(clip, 0, clip.label) | {"fold": 0, "epoch": 1} | facts
-        for run in runs
-        for facts in [_facts(run, hold_out)]
-        for clip in run.dataset
-    ]
+    rows = []
+    for run in runs:
+        facts, fold_of = _facts(run, hold_out), {person: at for at, person in enumerate(run.dataset.subjects)}
+        for clip in run.dataset:
+            rows.append(_row(clip, 0, clip.label) | {"fold": fold_of[clip.person], "epoch": 1} | facts)
     return pd.DataFrame(rows)

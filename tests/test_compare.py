@@ -45,7 +45,7 @@ def test_runs_and_other_tools_in_one_table_of_plain_numbers(mer, run, theirs, re
     *measured, apart = (
         rows.set_index("row") for _, rows in pd.read_csv(io.StringIO(text)).groupby("table", sort=False)
     )
-    assert ["(synthetic)" in part["table"].iloc[0] for part in measured] == [True] * 3
+    assert ["Synthetic demo" in part["table"].iloc[0] for part in measured] == [True] * 3
     other = measured[0].loc["'=other"]
     assert other["uf1"] == pytest.approx(
         100 * f1_score(theirs["GT"], theirs["Pred"], average="macro"), abs=1e-3
@@ -55,7 +55,7 @@ def test_runs_and_other_tools_in_one_table_of_plain_numbers(mer, run, theirs, re
 
 
 def test_the_papers_table_has_measured_and_reported_rows_in_the_same_columns(mer, run, reported, tmp_path):
-    rows = pd.read_csv(run / "predictions.csv").query("seed == 0").assign(synthetic=False)
+    rows = pd.read_csv(run / "predictions.csv").query("seed == 0").assign(synthetic=False, variant="mine")
     rows.to_csv(tmp_path / "mine.csv", index=False)
     command = ("compare", tmp_path / "mine.csv", "--reported", reported, "--paper-table", "--label", "tab:x")
     table = pd.read_csv(io.StringIO(mer(*command, "--csv").stdout), index_col="row")
@@ -94,11 +94,14 @@ def test_latex_keeps_names_as_text(mer, run, theirs, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda rows: rows[1:], "they hold 83 and 84, and share 83"),
+        (lambda rows: rows[1:], "Only ours has smic/06/s6_sur_06."),
         (lambda rows: pd.concat([rows, rows[:1]]), "twice in one seed"),
         (lambda rows: rows.assign(GT=rows["Pred"]), "different true labels"),
+        (lambda rows: rows.assign(held_out="people"), "line 2: unknown held_out 'people'"),
+        (lambda rows: rows.assign(oracle="perhaps"), "'perhaps' under oracle is neither yes nor no"),
+        (lambda rows: rows.assign(Seeds=1), "did you mean 'seed'"),
         (lambda rows: rows.assign(Pred="happy"), "unknown class 'happy'"),
-        (lambda rows: rows.assign(seed=[1] + [0] * 83), "seed 1 has 1 clips"),
+        (lambda rows: rows.assign(seed=[1] + [0] * 83), "seed 0 has 83 clips, and lacks sub06/S6_SUR_06"),
         (lambda rows: rows.drop(columns="Pred"), "no column 'predicted'"),
     ],
 )

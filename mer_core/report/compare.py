@@ -1,148 +1,307 @@
 """Saved runs and other tools' predictions as one set of results."""
 
-import json
+import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from mer_core.data.catalogue import SYNTHETIC, dataset_name
-from mer_core.data.cells import parse_number
+from mer_core.data.catalogue import SYNTHETIC, dataset_title
+from mer_core.data.cells import as_values, is_blank, parse_number
 from mer_core.data.dataset import benchmark_of
-from mer_core.data.names import class_name, loose, plain, subject_key
-from mer_core.data.people import merged_spellings
-from mer_core.data.sheets import ANNOTATIONS, read_sheets
+from mer_core.data.entries import parse_yes
+from mer_core.data.names import class_name, loose, plain, without_decimals
+from mer_core.data.people import identify, person_key
+from mer_core.data.sheets import ANNOTATIONS, read_sheets, refuse_slips
 from mer_core.errors import UserError, unknown
+from mer_core.grouping import DEFAULT_FACTS, HELD_OUT, brief_mark
+from mer_core.report.runs import saved_facts
 
 _REQUIRED = ("subject", "clip", "label", "predicted")
-_FLAGS = ("synthetic", "incomplete", "oracle", "ours", "as_published")
+_CLIP = ["dataset", "subject", "clip"]
+_DATA = ["data", "protocol"]  # the runs that share them are on the same clips
+_CLASS_COLUMNS = ("label", "predicted", "majority")
 _COLUMNS = {
-    "dataset": ("dataset",),
+    **{name: (name,) for name in [*DEFAULT_FACTS, "fold", "epoch", "digest", "chosen", "majority"]},
     "subject": ANNOTATIONS["subject"],
     "clip": ("clip", "filename", "video"),
-    "seed": ("seed",),
-    "label": ("label", "truth", "ytrue", "gt", "target"),
-    "predicted": ("predicted", "prediction", "pred", "ypred"),
-    "held_out": ("heldout", "holdout"),
-    "fold": ("fold",),
-    "folds": ("folds",),
-    "brief": ("brief",),
-    "our_choices": ("ourchoices",),
-    **{name: (name.replace("_", ""),) for name in _FLAGS},
+    "label": ("label", "truth", "y_true", "gt", "target"),
+    "predicted": ("predicted", "prediction", "pred", "y_pred"),
+    "held_out": ("held_out", "hold_out"),
 }
+_TYPED_BY_HAND = ("dataset", "seed", "variant", "held_out", "folds", "brief")
 
 
-def read_runs(paths: Sequence[str | Path]) -> pd.DataFrame:
-    """Read saved runs and other tools' predictions of the same clips as results.
+def read_runs(paths: str | Path | Sequence[str | Path]) -> pd.DataFrame:
+    """Read saved results and other tools' predictions of the same clips as results.
 
     Parameters
     ----------
-    paths : list of paths
-        Each is a folder from `mer evaluate --out`, or a table with the columns subject, clip, label and
-        predicted. Its name becomes the variant's.
+    paths : path, or list of paths
+        Each is a folder from `mer evaluate --out`, results saved by `to_csv`, or a table with the columns
+        subject, clip, label and predicted. A folder gives its name to its variant. So does a file that names
+        no variant, or that holds one variant and is read beside others.
 
     Returns
     -------
     DataFrame
     """
-    tables = [_read(Path(path)) for path in paths]
-    names = [table["variant"].iloc[0] for table in tables]
+    files = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | Path) else paths)]
+    if not files:
+        raise UserError("give at least one run")
+    names = [_name_of(file) for file in files]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f"two runs are called {twice[0]}: rename one")
-    basis = next((table for table in tables if table["dataset"].any()), tables[0])
-    results = pd.concat([_aligned(table, basis) for table in tables], ignore_index=True)
-    # All runs hold the same clips, so what one of them knows about the data holds for all.
-    synthetic, incomplete = bool(results["synthetic"].any()), bool(results["incomplete"].any())
-    clips = results.drop_duplicates(["dataset", "subject", "clip"])
-    return results.assign(
-        data="all clips (incomplete protocol)" if incomplete else "all clips",
-        synthetic=synthetic,
-        incomplete=incomplete,
-        benchmark=benchmark_of(list(zip(clips["dataset"], clips["subject"], clips["label"], strict=True))),
-    )
+    tables = {name: _read(file) for name, file in zip(names, files, strict=True)}
+    for file, (name, table) in zip(files, tables.items(), strict=True):
+        if table["variant"].nunique() == 1 and (len(files) > 1 or file.is_dir()):
+            table["variant"] = name
+        table["variant"] = table["variant"].replace("", name)
+    variants = [variant for table in tables.values() for variant in table["variant"].unique()]
+    for name, table in tables.items():
+        clashes = {each: f"{name}: {each}" for each in variants if variants.count(each) > 1 and each != name}
+        table["variant"] = table["variant"].replace(clashes)
+    return _joined(tables).drop(columns="basis")
+
+
+def _name_of(path: Path) -> str:
+    if path.name == "predictions.csv":
+        path = path.parent
+    return path.resolve().name if path.is_dir() else path.stem
 
 
 def _read(path: Path) -> pd.DataFrame:
+    """Return a file's rows with every name as it is written, and with all the facts of a run."""
     file = path / "predictions.csv" if path.is_dir() else path
     if not file.is_file():
         raise UserError(f"{file} does not exist")
-    rows = read_sheets(file, _COLUMNS, _REQUIRED, max_bytes=500_000_000)[0].rows
-    table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=list(_COLUMNS)).astype(object)
-    if len(gaps := table.index[table[list(_REQUIRED)].isna().any(axis=1)]) or table.empty:
-        where = f"{file}, line {gaps[0]}," if len(gaps) else str(file)
-        raise UserError(f"{where} lacks one of {', '.join(_REQUIRED)}")
-    is_ours, about = file.name == "predictions.csv", dict[str, Any]()
-    if is_ours and file.with_name("metrics.json").exists():
-        about = json.loads(file.with_name("metrics.json").read_bytes())
-    name = file.resolve().parent.name if is_ours else file.stem
-    table = table.fillna({"seed": "0", "dataset": "", "held_out": about.get("hold_out", "")})
-    for flag in _FLAGS:
-        default = about.get(flag, flag == "as_published")
-        table[flag] = [
-            default if pd.isna(cell) else plain(cell) in ("true", "yes", "1") for cell in table[flag]
-        ]
-    for column in ("folds", "brief"):
-        table[column] = table[column].fillna("0").map(parse_number)
-        if len(wrong := table.index[~(table[column] >= 0)]):
-            raise UserError(f"{file}, line {wrong[0]}: under {column} there must be a number, or nothing")
-    table["held_out"] = table["held_out"].map(plain).where(table["folds"] == 0, "group")
-    if (table["held_out"] == "group").any() and (table["fold"].isna() | (table["folds"] == 0)).any():
+    sheet, *others = read_sheets(file, _COLUMNS, _REQUIRED, max_bytes=500_000_000, as_written=True)
+    if others:
+        raise UserError(f"{file} has predictions in both '{sheet.tab}' and '{others[0].tab}': keep one tab")
+    refuse_slips(str(file), {name: _COLUMNS[name] for name in _TYPED_BY_HAND}, sheet.used, sheet.unused)
+    places = sorted((sheet.used | sheet.unused).items(), key=lambda pair: pair[1])
+    table = pd.DataFrame({name: sheet.column(place) for name, place in places}, list(sheet.rows))
+    if table.empty:
+        raise UserError(f"{file} has no rows")
+    for title in sheet.unused.keys() - sheet.used.keys():
+        table[title] = as_values(table[title].tolist())
+    for name, fact in (dict.fromkeys(DEFAULT_FACTS, "") | saved_facts(file)).items():
+        if name not in table:
+            table[name] = None if name == "benchmark" else str(fact)  # the clips will tell the benchmark
+
+    # A row without its dataset, seed or run, among rows with one, could belong to any of them.
+    for column in [
+        *_REQUIRED,
+        *(name for name in ("dataset", "seed", "variant", "data") if table[name].any()),
+    ]:
+        if len(gaps := table.index[table[column] == ""]):
+            raise UserError(f"{file}, line {gaps[0]}, has nothing under {column}")
+
+    for column, parse in _PARSERS.items():
+        if column in table:
+            table[column] = _parsed(table[column], parse, file)
+    table["held_out"] = table["held_out"].where(table["folds"] == 0, "group")
+    groups = table[table["held_out"] == "group"]
+    if len(groups) and ("fold" not in groups or groups["fold"].isna().any() or not groups["folds"].all()):
         raise UserError(f"{file} held out groups: give each row its fold, and their number under folds")
+
     table["synthetic"] |= table["dataset"].str.endswith(SYNTHETIC)
-    for dataset, own in table.groupby("dataset"):
-        for finding in merged_spellings(f"{name} {dataset}".strip(), own["subject"].unique().tolist()):
-            print(finding, file=sys.stderr)
-
-    def converted(column: str, convert: Any) -> pd.Series:
-        return table[column].map({text: convert(text) for text in table[column].unique()})
-
-    return table.assign(
-        variant=name,
-        dataset=converted("dataset", lambda text: dataset_name(text) or text.removesuffix(SYNTHETIC)),
-        subject=converted("subject", subject_key),
-        clip=converted("clip", loose),
-        label=converted("label", class_name),
-        predicted=converted("predicted", class_name),
-    )
+    datasets = table["dataset"].str.removesuffix(SYNTHETIC).tolist()
+    people, findings = identify("", datasets, table["subject"].tolist())
+    table[["dataset", "subject"]] = people
+    for finding in findings:
+        print(f"{file}: {str(finding).removeprefix(': ')}", file=sys.stderr)
+    spellings: dict[str, str] = {}
+    for column in (name for name in _CLASS_COLUMNS if name in table):
+        own = {text: spellings.setdefault(_class_key(text), text) for text in table[column].unique()}
+        table[column] = table[column].map(own)
+    for (variant, *_), rows in table.groupby(["variant", *_DATA, "oracle", "held_out", "folds", "brief"]):
+        _check_run(rows, f"{file}'s {variant}" if variant else str(file))
+    return table
 
 
-def _aligned(table: pd.DataFrame, first: pd.DataFrame) -> pd.DataFrame:
-    """Put a table into the first one's terms. A paired test needs the very same clips and classes."""
-    name, other = table["variant"].iloc[0], first["variant"].iloc[0]
-    key = ["subject", "clip", *(["dataset"] if table["dataset"].any() and first["dataset"].any() else [])]
-    if len(twice := table[table.duplicated([*key, "seed"])]):
-        clip = twice.iloc[0]
-        raise UserError(f"{name} predicts subject {clip['subject']}'s {clip['clip']} twice in one seed")
-    truth = first.drop_duplicates(key)[["dataset", "subject", "clip", "label"]].rename(
-        columns={"label": "class"}
-    )
-    joined = table.drop(columns=[] if "dataset" in key else ["dataset"]).merge(truth, on=key)
-    if (sizes := table.groupby("seed").size()).nunique() > 1:
+def _parsed(column: pd.Series, parse: Callable[[str, str], Any], file: Path) -> pd.Series:
+    values = {}
+    for line, cell in column.drop_duplicates().items():
+        try:
+            values[cell] = DEFAULT_FACTS.get(column.name) if is_blank(cell) else parse(cell, column.name)
+        except UserError as error:
+            raise UserError(f"{file}, line {line}: {error}") from None
+    return column.map(values)
+
+
+def _number_or_name(cell: str, column: str) -> int | str:
+    return int(parse_number(cell)) if parse_number(cell).is_integer() else cell
+
+
+def _seconds(cell: str, column: str) -> float:
+    if not 0 <= (number := parse_number(cell)) < math.inf:
+        raise UserError(f"'{cell}' under {column} is not a number of seconds")
+    return number
+
+
+def _count(cell: str, column: str) -> int:
+    if not (number := parse_number(cell)).is_integer() or number < 0:
+        raise UserError(f"'{cell}' under {column} is not a whole number")
+    return int(number)
+
+
+def _held_out(cell: str, column: str) -> str:
+    if plain(cell) not in HELD_OUT:
+        raise UserError(unknown(column, cell, HELD_OUT))
+    return plain(cell)
+
+
+_PARSERS: dict[str, Callable[[str, str], Any]] = {
+    **{name: parse_yes for name, default in DEFAULT_FACTS.items() if isinstance(default, bool)},
+    **dict.fromkeys(["seed", "fold", "epoch"], _number_or_name),
+    "folds": _count,
+    "brief": _seconds,
+    "held_out": _held_out,
+}
+
+
+def _class_key(text: str) -> str:
+    return without_decimals(class_name(text))
+
+
+def _listed(ids: Collection[str]) -> str:
+    more = f" and {len(ids) - 3} more" if len(ids) > 3 else ""
+    return ", ".join(sorted(ids)[:3]) + more
+
+
+def _ids(rows: pd.DataFrame) -> pd.Series:
+    return (rows["dataset"] + "/" + rows["subject"] + "/" + rows["clip"]).str.removeprefix("/")
+
+
+def _check_run(rows: pd.DataFrame, name: str) -> None:
+    """Every seed must predict every clip once, and give it the same true class."""
+    ids = _ids(rows)
+    if len(twice := set(ids[rows.filter([*_CLIP, "seed", "epoch"]).duplicated()])):
+        raise UserError(f"{name} predicts {_listed(twice)} twice in one seed: name each run under variant")
+    for seed, own in ids.groupby(rows["seed"]):
+        if lacking := set(ids) - set(own):
+            raise UserError(f"{name}: seed {seed} has {own.nunique()} clips, and lacks {_listed(lacking)}")
+    if len(disputed := set(ids[rows.groupby(ids)["label"].transform("nunique") > 1])):
+        raise UserError(f"{name} gives {_listed(disputed)} different true labels")
+
+
+def _joined(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Put all tables into the terms of the one that knows most about the data."""
+    other = max(tables, key=lambda name: (tables[name]["dataset"].any(), tables[name].groupby(_DATA).ngroups))
+    tables[other]["basis"] = tables[other].groupby(_DATA, sort=False).ngroup()
+    bases = [rows.drop_duplicates(_CLIP) for _, rows in tables[other].groupby("basis")]
+    parts = []
+    for name, table in tables.items():
+        if name == other:
+            parts.append(table)
+            continue
+        for _, rows in table.groupby([*_DATA, "variant"], sort=False):
+            parts.append(_on_its_basis(rows, bases, name, other))
+    results = pd.concat(parts, ignore_index=True)
+    for _, rows in results.groupby("basis"):
+        if len(tables) > 1:  # what one run knows about the clips holds for all
+            for fact in ("synthetic", "incomplete"):
+                results.loc[rows.index, fact] = rows[fact].any()
+            results.loc[rows.index, "protocol"] = " / ".join(filter(None, rows["protocol"].unique()))
+        results.loc[rows.index, "data"] = _title(rows)
+        clips = rows.drop_duplicates(_CLIP)
+        found = zip(clips["dataset"], clips["subject"], clips["label"].map(class_name), strict=True)
+        results.loc[rows.index, "benchmark"] = rows["benchmark"].fillna(benchmark_of(list(found)))
+    return results
+
+
+def _title(rows: pd.DataFrame) -> str:
+    """Return one name for the data of runs on the same clips. A cut that not all share marks its own run."""
+    named = rows[rows["data"] != ""].drop_duplicates(["data", "brief"])
+    titles = list(named["data"])
+    if rows["brief"].nunique() > 1:
+        titles = [row.data.replace(f", {brief_mark(row.brief)}", "") for row in named.itertuples()]
+    sources = " + ".join(map(dataset_title, rows["dataset"].unique()))
+    return " / ".join(dict.fromkeys(titles)) or sources or "all clips"
+
+
+def _on_its_basis(rows: pd.DataFrame, bases: Sequence[pd.DataFrame], name: str, other: str) -> pd.DataFrame:
+    """Return a run in the terms of the basis that has its clips. A basis has a row for each clip."""
+    first = rows.iloc[0]
+
+    def likeness(basis: pd.DataFrame) -> tuple[bool, bool]:
+        return basis["data"].iloc[0] == first["data"], basis["brief"].iloc[0] == first["brief"]
+
+    fitting, refusals = [], []
+    for basis in sorted(bases, key=likeness, reverse=True):
+        try:
+            fitting.append((likeness(basis), _aligned(rows, basis, name, other)))
+        except UserError as error:
+            refusals.append(error)
+    if not fitting:
+        raise refusals[0]
+    if len(fitting) > 1 and fitting[0][0] == fitting[1][0]:
+        titles = [repr(basis["data"].iloc[0]) for basis in bases]
         raise UserError(
-            f"{name}'s seed {sizes.idxmin()} has {sizes.min()} clips, and another has {sizes.max()}"
+            f"{name} fits several runs of {other}: name its own under data, from {_listed(titles)}"
         )
-    if len(joined) != len(table) or (joined.groupby("seed").size() != len(truth)).any():
-        shared, own = (len(each.drop_duplicates(key)) for each in (joined, table))
+    return fitting[0][1]
+
+
+def _keys(rows: pd.DataFrame, basis: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """Return what identifies a clip in both: its content if they tell it, as a notebook renames clips."""
+    if "digest" in rows and "digest" in basis:
+        digests = sorted(rows.drop_duplicates(_CLIP)["digest"])
+        if basis["digest"].is_unique and digests == sorted(basis["digest"]):
+            return rows["digest"], basis["digest"]
+    has_datasets = rows["dataset"].any()
+
+    def key(row: pd.Series) -> str:
+        dataset, subject = person_key(row["dataset"], row["subject"])
+        return "/".join([dataset if has_datasets else "", subject, loose(without_decimals(row["clip"]))])
+
+    return rows[_CLIP].apply(key, axis=1), basis[_CLIP].apply(key, axis=1)
+
+
+def _aligned(rows: pd.DataFrame, basis: pd.DataFrame, name: str, other: str) -> pd.DataFrame:
+    """Put a run into the terms of a basis. A paired test needs the very same clips and classes."""
+    own, theirs = _keys(rows, basis)
+    extra, lacking = set(_ids(rows)[~own.isin(theirs)]), set(_ids(basis)[~theirs.isin(own)])
+    if extra or lacking:
+        lines = [f"{name} and {other} must hold the same clips."]
+        lines += [f"Only {who} has {_listed(ids)}." for who, ids in [(name, extra), (other, lacking)] if ids]
+        if any(_ids(each).str.contains(r"/P\d+/clip\d+$").all() for each in (rows, basis)):
+            lines.append("A notebook gives clips neutral ids: for the real ones, set show_names.")
+        raise UserError("\n  ".join(lines))
+    if len(twice := set(_ids(basis)[theirs.duplicated(keep=False)])):
+        raise UserError(f"{name} cannot tell {_listed(twice)} apart: give it a column dataset")
+    matched = basis.set_axis(theirs).loc[own].set_axis(rows.index)
+
+    # Another tool may number its classes. Else they must have the same names, or names of their own.
+    classes = dict(matched["label"].groupby(rows["label"]).agg(lambda labels: labels.mode()[0]))
+    by_key = {_class_key(label): label for label in basis["label"]}
+    classes |= {
+        label: by_key[key] for label in classes if (key := _class_key(label)) in by_key and not key.isdigit()
+    }
+    differing = rows["label"].map(classes) != matched["label"]
+    if differing.any() or len(set(classes.values())) < len(classes):
+        which = _listed(set(_ids(matched)[differing])) or f"{_listed(classes)} against {_listed(by_key)}"
+        raise UserError(f"{name} and {other} give the same clips different true labels: {which}")
+    if strangers := sorted(set(rows["predicted"]) - classes.keys()):
         raise UserError(
-            f"{name} and {other} must hold the same clips in every seed: "
-            f"they hold {own} and {len(truth)}, and share {shared}"
-        )
-    pairs = joined[["label", "class"]].drop_duplicates()  # another tool may number its classes
-    classes = dict(zip(pairs["label"], pairs["class"], strict=True))
-    swapped = any(
-        label != given and label in classes.values()
-        for label, given in classes.items()
-        if not label.isdigit()
-    )
-    if pairs["label"].duplicated().any() or pairs["class"].duplicated().any() or swapped:
-        raise UserError(f"{name} and {other} give the same clips different true labels")
-    for stranger in sorted(set(joined["predicted"]) - classes.keys()):
-        raise UserError(
-            f"{name} predicts an {unknown('class', stranger, classes)}\n"
+            f"{name} predicts an {unknown('class', strangers[0], classes)}\n"
             "Spell the classes alike in both columns"
         )
-    return joined.assign(label=joined["class"], predicted=joined["predicted"].map(classes)).drop(
-        columns="class"
-    )
+    people = pd.concat(
+        [rows[["dataset", "subject"]], matched[["dataset", "subject"]]], axis=1
+    ).drop_duplicates()
+    if rows["dataset"].any() and not len(people) == len(_people(rows)) == len(_people(basis)):
+        raise UserError(
+            f"{name} and {other} deal the same clips to other subjects: "
+            f"{_listed(_people(rows))} against {_listed(_people(basis))}"
+        )
+    renamed = {column: rows[column].map(classes) for column in _CLASS_COLUMNS if column in rows}
+    aligned = rows.assign(**renamed, **matched[[*_CLIP, "basis"]])
+    return aligned.rename(columns={f"p_{old}": f"p_{new}" for old, new in classes.items()})
+
+
+def _people(rows: pd.DataFrame) -> set[str]:
+    return set(rows["dataset"] + "/" + rows["subject"])

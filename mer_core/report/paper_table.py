@@ -2,21 +2,28 @@
 
 import pandas as pd
 
-from mer_core.data.catalogue import dataset_title
+from mer_core.data.catalogue import CATALOGUE, dataset_title
 from mer_core.data.dataset import COMPOSITE
-from mer_core.grouping import split_runs
+from mer_core.errors import UserError
+from mer_core.grouping import split_runs, with_facts
 from mer_core.metrics import METRICS, mean_scores, tally
 from mer_core.report.published import (
     LEAKED,
     WHOLE,
     Reported,
+    about,
     choices_note,
     notes_on,
-    published,
-    row_name,
+    reported_for,
     why_apart,
 )
-from mer_core.report.score_tables import AT_CHANCE, AT_CHANCE_NOTE, held_out_alike, reported_table
+from mer_core.report.score_tables import (
+    AT_CHANCE,
+    AT_CHANCE_NOTE,
+    NOT_MEASURED,
+    held_out_alike,
+    reported_table,
+)
 from mer_core.report.tables import Table, Tables, numbered
 from mer_core.statistics import is_above_chance
 
@@ -43,22 +50,28 @@ def paper_table(
     -------
     Tables
     """
-    runs, theirs = split_runs(results), published(reported)
-    tables, reasons = Tables(), []
-    for data, variants in runs.items():
-        reason = why_apart(pd.concat(variants.values()), theirs)
-        reasons.append(reason)
-        own_label = label if len(runs) == 1 or not label else f"{label}-{len(tables) + 1}"
-        tables.append(
-            _table(
-                numbered(number, data),
-                variants,
-                theirs[:0] if reason else theirs,
-                own_label,
-            )
+    results = with_facts(results)
+    runs, theirs = split_runs(results), reported_for(results, reported)
+    measured = set(results["dataset"]) - {""}
+    if strangers := sorted(set(theirs["dataset"]) - {WHOLE, *measured, *CATALOGUE}):
+        raise UserError(
+            f"reported figures name the unknown datasets {', '.join(map(repr, strangers))}: "
+            f"write {' or '.join(['Full', *sorted(map(dataset_title, measured))])}"
         )
-    if len(theirs) and all(reasons):
-        tables.append(reported_table(theirs, reasons, number))
+    tables, reasons, placed = Tables(), [], set()
+    for data, variants in runs.items():
+        rows = pd.concat(variants.values())
+        own = about(rows, results, theirs)
+        if reason := why_apart(rows, own if len(own) else theirs):
+            reasons.append(reason)
+        shown = own[:0] if reason else own.dropna(subset=list(_SHOWN), how="all")
+        if not reason and len(shown) < len(own):
+            reasons.append("some have neither UF1 nor UAR")
+        placed.update(shown.index)
+        own_label = label if len(runs) == 1 or not label else f"{label}-{len(tables) + 1}"
+        tables.append(_table(numbered(number, data), variants, shown, own_label))
+    if len(apart := theirs.drop(index=list(placed))):
+        tables.append(reported_table(apart, reasons or [NOT_MEASURED], number))
     return tables
 
 
@@ -82,15 +95,13 @@ def _table(data: str, variants: dict[str, pd.DataFrame], reported: pd.DataFrame,
         if rows["oracle"].any():
             unfair.add(name)
     for row in reported.itertuples():
-        title = "Full" if {row.dataset} == sources else titles.get(row.dataset, "")
-        if title:
-            name = f"{row_name(row.method, row.epoch)} (reported)"
-            figures.setdefault(name, {}).update(
-                {(title, METRICS[each]): getattr(row, each) for each in _SHOWN}
-            )
-            cites[name] = row.cite or cites.get(name, "")
-            if row.epoch == LEAKED:
-                unfair.add(name)
+        title, name = titles.get(row.dataset, "Full"), f"{row.name} (reported)"
+        if name in variants:
+            raise UserError(f"a run and a reported row are both called {name}: rename one")
+        figures.setdefault(name, {}).update({(title, METRICS[each]): getattr(row, each) for each in _SHOWN})
+        cites[name] = row.cite or cites.get(name, "")
+        if row.epoch == LEAKED:
+            unfair.add(name)
 
     columns = pd.MultiIndex.from_product([titles.values(), [METRICS[each] for each in _SHOWN]])
     numbers = pd.DataFrame(

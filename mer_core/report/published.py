@@ -1,16 +1,19 @@
 """Published scores, and when one may stand beside a measured score. Nothing here was measured by us."""
 
+import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from mer_core.data.catalogue import dataset_name, dataset_title
-from mer_core.data.cells import is_blank
-from mer_core.data.names import plain
-from mer_core.data.sheets import read_sheets
+from mer_core.data.cells import is_blank, parse_number
+from mer_core.data.names import bare, plain
+from mer_core.data.sheets import read_sheets, refuse_slips
 from mer_core.errors import UserError, unknown
 from mer_core.metrics import METRICS
 
@@ -51,7 +54,7 @@ def published(source: Reported) -> pd.DataFrame:
     table = pd.concat([_shipped()[:0], *map(_one_source, sources)], ignore_index=True)
     texts = table.columns.difference(list(METRICS))
     table[texts] = table[texts].astype(object).fillna("")
-    return table.assign(dataset=[_part_name(text) for text in table["dataset"]])
+    return table
 
 
 def _part_name(text: str) -> str:
@@ -60,36 +63,100 @@ def _part_name(text: str) -> str:
 
 def _one_source(source: str | Path | pd.DataFrame) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
-        return source
-    if str(source) in set(_shipped()["table"]):
-        return _shipped()[_shipped()["table"] == str(source)]
-    if not Path(source).is_file():
+        titles = {bare(title): name for name, own in _COLUMNS.items() for title in own}
+        table = source.rename(columns=lambda title: titles.get(bare(str(title)), title))
+        refuse_slips("the reported table", _COLUMNS, table.columns, map(str, table.columns))
+        return _checked(table.reset_index(drop=True), "the reported table")
+    if len(shipped := _shipped()[_shipped()["table"] == plain(str(source))]):
+        return shipped
+    if not (file := Path(source).expanduser()).is_file():
         raise UserError(unknown("file or published table", str(source), set(_shipped()["table"])))
-    return _read(Path(source))
+    sheet, *others = read_sheets(file, _COLUMNS, ["method"])
+    if others:
+        raise UserError(f"{file} has figures in both '{sheet.tab}' and '{others[0].tab}': keep one tab")
+    if not sheet.rows:
+        raise UserError(f"{file} has no rows")
+    refuse_slips(str(file), _COLUMNS, sheet.used, sheet.unused)
+    return _checked(pd.DataFrame.from_dict(sheet.rows, orient="index").assign(table=file.name), str(file))
 
 
-def _read(file: Path) -> pd.DataFrame:
-    """A table whose figures are all at most 1 holds fractions."""
-    rows = read_sheets(file, _COLUMNS, ["method"])[0].rows
-    table = pd.DataFrame.from_dict(rows, orient="index").reindex(columns=list(_COLUMNS))
-    if len(gaps := table.index[table["method"].isna()]) or table.empty:
-        raise UserError(f"{file}, line {gaps[0]}, names no method" if len(gaps) else f"{file} has no rows")
+def _checked(table: pd.DataFrame, source: str) -> pd.DataFrame:
+    """Return a user's figures in percent. A table whose figures are all at most 1 holds fractions."""
+    table = table.reindex(columns=_shipped().columns)
+    for column in table.columns.difference(list(METRICS)):
+        table[column] = ["" if pd.isna(cell) else str(cell).strip() for cell in table[column]]
+    if len(gaps := table.index[table["method"] == ""]):
+        raise UserError(f"{source}, row {gaps[0]}, names no method")
 
-    def number(cell: object) -> float:
-        try:
-            return float("nan" if is_blank(str(cell)) else str(cell).rstrip("% ").replace(",", "."))
-        except ValueError:
-            raise UserError(f"{file}: '{cell}' is not a score") from None
+    def score(cell: object) -> float:
+        if pd.isna(cell) or is_blank(str(cell)):
+            return math.nan
+        if not 0 <= (number := parse_number(plain(str(cell)).rstrip("% "))) <= 100:
+            raise UserError(f"{source}: '{cell}' is not a score")
+        return number
 
-    figures = table[list(METRICS)].map(number)
+    def how_chosen(epoch: str) -> str:
+        if re.fullmatch(r"test(subject|set|fold)?s?", bare(epoch)):
+            return LEAKED
+        if re.search(r"(?<![a-z])test", plain(epoch)):  # such a row might be set in bold
+            raise UserError(
+                f"{source}: if the epoch '{epoch}' was picked on the test data, write '{LEAKED}'. "
+                "If not, describe it without the word 'test'"
+            )
+        return "" if is_blank(epoch) else epoch
+
+    figures = table[list(METRICS)].map(score)
     if len(empty := table["method"][figures.isna().all(axis=1)]):
-        raise UserError(f"{file} gives no accuracy, uar or uf1 for {empty.iloc[0]}")
+        raise UserError(f"{source} gives no accuracy, uar or uf1 for {empty.iloc[0]}")
     if (figures > 1).any(axis=None) and (figures <= 1).any(axis=None):
-        raise UserError(f"{file} mixes fractions and percentages")
-    if len(twice := table["method"][table.duplicated(["method", "dataset"])]):
-        raise UserError(f"{file} lists {twice.iloc[0]} twice for one dataset")
+        raise UserError(f"{source} mixes fractions and percentages")
     table[list(METRICS)] = figures if (figures > 1).any(axis=None) else 100 * figures
+    table = table.assign(dataset=table["dataset"].map(_part_name), epoch=table["epoch"].map(how_chosen))
+    if len(twice := table["method"][table.duplicated(["table", "method", "dataset", "protocol", "epoch"])]):
+        raise UserError(f"{source} lists {twice.iloc[0]} twice for one dataset")
     return table
+
+
+def reported_for(results: pd.DataFrame, source: Reported) -> pd.DataFrame:
+    """Return published scores with the results' spelling of each dataset, and a `name` for each row."""
+    table = published(source)
+    spellings = {plain(name): name for name in [*table["dataset"], *results["dataset"].unique()]}
+    table["dataset"] = [spellings[plain(name)] for name in table["dataset"]]
+    table["name"] = [_row_name(row.method, row.epoch) for row in table.itertuples()]
+    table = table.drop_duplicates(["name", "dataset", "protocol", *METRICS])
+    disputed = table["name"].isin(table["name"][table.duplicated(["name", "dataset"])])
+    table.loc[disputed, "name"] = [f"{row.name}, in {row.table}" for row in table[disputed].itertuples()]
+    if len(twice := table[table.duplicated(["name", "dataset"])]):
+        raise UserError(f"{twice['method'].iloc[0]} is reported twice for one dataset, with other figures")
+    return table
+
+
+def about(rows: pd.DataFrame, results: pd.DataFrame, reported: pd.DataFrame) -> pd.DataFrame:
+    """Return the reported rows that are about these measured rows, or about one of their datasets.
+
+    A shipped row names its protocol. A user's row is about all clips that the results have of its dataset,
+    so it never stands beside a group of them, and a figure for the whole never beside one of several runs.
+    """
+    datasets, protocol = set(rows["dataset"]), rows["benchmark"].iloc[0].partition("/")[2]
+    here, everywhere = (
+        each.filter(["dataset", "subject", "clip"]).drop_duplicates() for each in (rows, results)
+    )
+    sizes = everywhere["dataset"].value_counts()
+    complete = {name for name, size in here["dataset"].value_counts().items() if size == sizes[name]}
+
+    def fits(row: Any) -> bool:
+        if row.protocol:
+            return row.protocol == protocol and (
+                len(datasets) > 1 if row.dataset == WHOLE else row.dataset in datasets
+            )
+        if row.dataset != WHOLE:
+            return row.dataset in complete
+        # The method's other rows tell what its whole holds.
+        parts = set(reported.loc[reported["name"] == row.name, "dataset"]) - {WHOLE}
+        is_other_whole = not parts <= datasets or len(parts) == len(datasets) == 1
+        return len(here) == len(everywhere) and (datasets == {""} or not is_other_whole)
+
+    return reported.loc[[row.Index for row in reported.itertuples() if fits(row)]]
 
 
 def part_title(dataset: str) -> str:
@@ -131,7 +198,7 @@ def choices_note(variants: Mapping[str, pd.DataFrame]) -> str:
     )
 
 
-def row_name(method: str, epoch: str) -> str:
+def _row_name(method: str, epoch: str) -> str:
     """Return a reported method's name, marked by how its epoch was chosen."""
     return (
         f"{method}, epoch picked on the test subject"

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from mer_core.data.dataset import Dataset
+from mer_core.errors import UserError
 from mer_core.files import require_ours, write_atomically
 from mer_core.methods.base import Method
 from mer_core.metrics import METRICS, scores, tally
@@ -25,6 +26,21 @@ _MARKS = {
 def require_run_folder(folder: Path) -> None:
     for name, mark in _MARKS.items():
         require_ours(folder / name, mark)
+
+
+def saved_facts(predictions: Path) -> dict[str, Any]:
+    """Return what our metrics.json says of the predictions beside it. Another tool's says nothing."""
+    file = predictions.with_name("metrics.json")
+    if predictions.name != "predictions.csv" or not file.is_file():
+        return {}
+    if _MARKS[file.name] not in (content := file.read_bytes()):
+        return {}
+    try:
+        record = json.loads(content)
+        facts = {name: record[name] for name in ("data", "synthetic", "incomplete", "oracle")}
+        return facts | {"held_out": record["hold_out"]}
+    except ValueError, KeyError, TypeError:
+        raise UserError(f"{file} is damaged: remove it, or evaluate again") from None
 
 
 def _record(rows: pd.DataFrame, method: Method | Best, dataset: Dataset) -> dict[str, Any]:

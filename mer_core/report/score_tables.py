@@ -16,17 +16,18 @@ from mer_core.metrics import METRICS, classes_of, confusion, mean_scores, people
 from mer_core.report.published import (
     WHOLE,
     Reported,
+    about,
     choices_note,
     notes_on,
     part_title,
-    published,
-    row_name,
+    reported_for,
     why_apart,
 )
 from mer_core.report.tables import Table, Tables, numbered
 
 AT_CHANCE = "†"
 AT_CHANCE_NOTE = f"{AT_CHANCE} Not detectably above chance."
+NOT_MEASURED = "no table here is of their clips"
 _MOST_GROUPS = 50
 Grouping = str | Callable[[Clip], object]
 Variants = Mapping[str, pd.DataFrame]  # one dataset's runs by name
@@ -227,8 +228,14 @@ def _measured(variants: Variants, against: Sequence[str]) -> tuple[pd.DataFrame,
     }
     notes = [] if all(row["above_chance"] for row in rows.values()) else [AT_CHANCE_NOTE]
     first = next(iter(variants.values()))
-    rows["majority class"] = _figures(tally(statistics.majority_results(first)))
-    rows["chance"] = dict(zip(METRICS, 100 * statistics.chance_scores(first["label"]), strict=True))
+    floors = {
+        "majority class": _figures(tally(statistics.majority_results(first))),
+        "chance": dict(zip(METRICS, 100 * statistics.chance_scores(first["label"]), strict=True)),
+    }
+    for name, floor in floors.items():
+        while name in rows:  # a run may have its name
+            name += " (floor)"
+        rows[name] = floor
     figures = pd.DataFrame.from_dict(rows, orient="index").reindex(list(rows))
     names = {own["variant"].iloc[0]: name for name, own in reversed(list(variants.items()))}
     names |= {name: name for name in variants}
@@ -259,17 +266,8 @@ def _caption(number: str, data: str, variants: Variants) -> str:
 
 
 def _reported_block(reported: pd.DataFrame) -> pd.DataFrame:
-    names = [row_name(row.method, row.epoch) for row in reported.itertuples()]
-    block = reported[list(METRICS)].set_axis(names).dropna(axis=1, how="all").rename(columns=METRICS)
-    return block[~block.index.duplicated()]
-
-
-def _reported_for(rows: pd.DataFrame, reported: pd.DataFrame) -> pd.DataFrame:
-    """Return the reported rows that are about the same datasets as these measured ones."""
-    names = set(rows["dataset"])
-    is_whole = len(names) > 1 or "clips of: " not in rows["data"].iloc[0]
-    own_whole = (reported["dataset"] == WHOLE) & ((reported["protocol"] == "") | (len(names) > 1))
-    return reported[(own_whole & is_whole) | (reported["dataset"].isin(names) & (len(names) == 1))]
+    block = reported[list(METRICS)].set_axis(list(reported["name"]))
+    return block.dropna(axis=1, how="all").rename(columns=METRICS)
 
 
 def reported_table(reported: pd.DataFrame, reasons: list[str], number: str = "") -> Table:
@@ -309,7 +307,8 @@ def score_table(
     -------
     Tables
     """
-    runs, theirs = split_runs(results), published(reported)
+    results = with_facts(results)
+    runs, theirs = split_runs(results), reported_for(results, reported)
     known = {
         each
         for own in runs.values()
@@ -328,7 +327,9 @@ def score_table(
         frame = pd.DataFrame(
             [_cells(row) for _, row in figures.astype(object).iterrows()], index=figures.index
         )
-        own = _reported_for(rows, theirs)
+        own = about(rows, results, theirs)
+        if rows["dataset"].nunique() > 1:  # its parts have their own tables, from `by_source`
+            own = own[own["dataset"] == WHOLE]
         if reason := why_apart(rows, own if len(own) else theirs):
             reasons.append(reason)
         elif len(own):
@@ -348,7 +349,7 @@ def score_table(
             )
         )
     if len(apart := theirs.drop(index=list(placed))):
-        reasons = reasons or ["their datasets were not measured here"]
+        reasons = reasons or [NOT_MEASURED]
         tables.append(
             reported_table(apart, reasons, number if isinstance(number, str) else ", ".join(number.values()))
         )
