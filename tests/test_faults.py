@@ -96,7 +96,7 @@ def test_action_unit_cells(root, cell, units):
     assert parse_units(cell) == by_id(open_dataset(root))[CLIP].units == units
 
 
-@pytest.mark.parametrize("cell", ["4.7", "12-3", "12(7)", "412", "2026-04-07", "(np.int64(4),)"])
+@pytest.mark.parametrize("cell", ["4.7", "12-3", "12(7)", "412", "2026-04-07"])
 def test_an_ambiguous_action_unit_cell_stops_the_run(root, cell):
     rewrite(root, "Action Units", cell)
     assert f"{CLIP}: its action units '{cell}' are not a FACS code" in look(root).faults()

@@ -75,9 +75,9 @@ def test_pedfes_clips_keep_both_sheets_columns(tmp_path):
         ("Supplemental_Material_T1", "5,F,5_fs_1", "2,F,5_fs_1", "pedfe/02/5_fs_1: the sheet lists it"),
         (
             "Supplemental_Material_T1",
-            "1_dg_1,Genuine,Disgust",
-            "1_dg_1,Genuine,Fear",
-            "fear, and its path says disgust",
+            "5_fs_1,Posed,Happiness",
+            "5_fs_1,Posed,Fear",
+            "fear, and its path says happiness",
         ),
         ("combined_results", "0.25", "0.25\n1_fs_1,0.5", "line 3, gives 1_fs_1 other values"),
         ("combined_results", "1_fs_1", "1_fs_1.avi", "names no clip"),

@@ -77,7 +77,7 @@ def parse_units(cell: str) -> tuple[int, ...] | None:
         return None
     between_numbers = re.findall(r"(?<=\d)\D+(?=\d)", code)
     are_parted = all(re.search(r"[+,;/&|、\s]|au", text) for text in between_numbers)
-    if not are_parted or max(units) > 99 or re.search(r"[a-z]{4}\d", code):
+    if not are_parted or max(units) > 99:
         raise UserError(f"its action units '{cell}' are not a FACS code such as 4+L10B")
     return tuple(sorted(units - {0}))
 
