@@ -110,6 +110,12 @@ def test_two_different_sheets_are_both_named_and_one_can_be_chosen(tmp_path):
     assert len(open_dataset(tmp_path, sheets=[other])) == len(open_dataset(other)) == 4
 
 
+def test_a_given_sheet_that_cannot_be_read_says_why_though_another_would_do(tmp_path):
+    sheet = write_sheet(tmp_path / "mine.csv", [CASME2_HEADER, *CASME2_ROWS], encoding="utf-16")
+    with pytest.raises(UserError, match=r"mine\.csv is not UTF-8"):
+        open_dataset(trees.casme2(tmp_path / "casme2"), sheets=[sheet])
+
+
 def test_a_missing_sheet_says_how_to_give_it(tmp_path):
     (trees.casme2(tmp_path / "a/b/c") / "CASME2-coding.xlsx").unlink()
     with pytest.raises(UserError, match=r"holds CASME II, but its coding sheet .* --sheet"):

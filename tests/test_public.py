@@ -38,7 +38,7 @@ def flow(root):
     rows = [
         ["casme2", "sub01", "EP02_01f", 1],
         ["smic", "s01", "s01_ne_01", 0],
-        ["samm", "006", "006_1_2", 2],
+        ["samm", "006", "006_1_2", "2.00E+00"],
     ]
     (root / IMAGES).mkdir(parents=True)
     for _, subject, clip, _ in rows:

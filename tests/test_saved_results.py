@@ -72,7 +72,7 @@ def test_results_come_back_from_a_csv_as_they_were(separate, tmp_path):
 def test_separate_runs_stay_separate_beside_another_tools_run_on_one_of_them(separate, tmp_path):
     separate.to_csv(tmp_path / "ours.csv")
     south = separate.query("dataset == 'south'")
-    theirs = south[["subject", "clip"]].assign(truth=south["label"].map({"a": 1, "b": 0}), pred=1, p_1=0.75)
+    theirs = south[["subject", "clip"]].assign(truth=south["label"].map({"a": 1, "b": 0}), pred=1, P_1=0.75)
     theirs.to_csv(tmp_path / "theirs.csv")
     results = read_runs([tmp_path / "theirs.csv", tmp_path / "ours.csv"])
     assert scores(results)["uf1"].to_dict() == pytest.approx(
@@ -150,6 +150,7 @@ def test_a_leaked_figure_is_never_bold_however_it_is_spelt(epoch):
         (figures(["Rival", "Both", 80, ""]), "unknown datasets 'Both': write Full or SAMM or SMIC-HS"),
         (figures(["Rival", "", 80, "best on test"]), "write 'test subject'"),
         (figures(["Rival", "", 80, ""], ["Rival", "Full", 81, ""]), "lists Rival twice"),
+        (figures(["Rival", "", 80, "test subject"], ["RIVAL", "SMIC", 81, ""]), "fill in all of them"),
         (figures(["Rival", "", 180, ""]), "not a score"),
         (figures(["Rival", "", 80, ""]).rename(columns={"Epoch": "epcoh"}), "did you mean 'epoch'"),
     ],

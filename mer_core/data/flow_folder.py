@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mer_core.data.catalogue import Counts, Description
-from mer_core.data.cells import is_missing
+from mer_core.data.cells import is_missing, parse_number
 from mer_core.data.clips import Clip
 from mer_core.data.dataset import Source
 from mer_core.data.described import places_for_sheets
@@ -18,7 +18,7 @@ from mer_core.data.sheets import Sheet, read_sheets
 from mer_core.errors import UserError
 
 _COLUMNS = {"dataset": ("dataset",), "subject": ("sub",), "clip": ("filename_o",), "label": ("label",)}
-_CLASSES = {"0": "negative", "1": "positive", "2": "surprise"}
+_CLASSES = {0.0: "negative", 1.0: "positive", 2.0: "surprise"}
 _DESCRIPTION = Description(
     title="MEGC2019 flow",
     default_protocol="megc",
@@ -32,6 +32,10 @@ def read_flow_sheet(path: Path) -> Sheet | None:
         return read_sheets(path, _COLUMNS, list(_COLUMNS))[0]
     except UserError, OSError:
         return None
+
+
+def _class_of(label: str) -> str:
+    return _CLASSES.get(parse_number(label), class_name(label))
 
 
 def _find_sheet(folder: Path, inside: Sequence[Path], given: Sequence[Path]) -> tuple[Path, Sheet]:
@@ -55,7 +59,7 @@ def list_flow_folder(folder: Path, inside: Sequence[Path], given: Sequence[Path]
     for line, row in sheet.rows.items():
         if empty := [column for column in _COLUMNS if is_missing(row.get(column, ""))]:
             findings.append(Finding.bad_line(path.name, line, empty))
-        elif row["label"] not in _CLASSES and class_name(row["label"]) not in _CLASSES.values():
+        elif _class_of(row["label"]) not in _CLASSES.values():
             problem = f"its label '{row['label']}' is not 0, 1 or 2"
             findings.append(Finding.fault(f"{path.name}, line {line}", problem, "Correct the row"))
         else:
@@ -65,8 +69,7 @@ def list_flow_folder(folder: Path, inside: Sequence[Path], given: Sequence[Path]
     images = {loose(file.stem): file for file in folder.iterdir() if file.suffix.lower() == ".png"}
     entries, other_columns = [], sheet.other_columns()
     for (line, row), person in zip(rows.items(), people, strict=True):
-        label = _CLASSES.get(row["label"], class_name(row["label"]))
-        clip = Clip(*person, row["clip"], label, columns=other_columns[line])
+        clip = Clip(*person, row["clip"], _class_of(row["label"]), columns=other_columns[line])
         file = images.get(loose(f"{row['subject']}_{row['clip']}"))
         if file and (flow := read_image(str(file), colour=True)) is not None:
             entries.append(Entry(holding(clip, flow)))

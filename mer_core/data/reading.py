@@ -18,6 +18,7 @@ from mer_core.data.listing import list_path
 from mer_core.data.names import names_clip, plain
 from mer_core.data.people import identify
 from mer_core.data.protocols import apply_protocol, check_labels, is_for_others, read_protocol
+from mer_core.data.sheets import grids
 from mer_core.errors import UserError, unknown
 from mer_core.settings import Settings
 
@@ -54,6 +55,8 @@ def read_datasets(
     `fps_is_shared` means that `reading.fps` was given for other data too, and so need not apply here.
     """
     sheets = [_existing(path) for path in reading.sheets]
+    for sheet in sheets:
+        next(grids(sheet), None)  # one that cannot be read says why, before another is found in its place
     listings: list[Listing] = []
     for path in paths:
         listings += list_path(_existing(path), sheets, reading.fps, {each.source.name for each in listings})

@@ -117,6 +117,9 @@ def _read(path: Path) -> pd.DataFrame:
     for column in (name for name in _CLASS_COLUMNS if name in table):
         own = {text: spellings.setdefault(_class_key(text), text) for text in table[column].unique()}
         table[column] = table[column].map(own)
+    for title in sheet.unused:
+        if plain(title)[:2] in ("p_", "p ") and (key := _class_key(title[2:])) in spellings:
+            table = table.rename(columns={title: f"p_{spellings[key]}"})
     for (variant, *_), rows in table.groupby(["variant", *_DATA, "oracle", "held_out", "folds", "brief"]):
         _check_run(rows, f"{file}'s {variant}" if variant else str(file))
     return table

@@ -112,6 +112,10 @@ def _checked(table: pd.DataFrame, source: str) -> pd.DataFrame:
         raise UserError(f"{source} mixes fractions and percentages")
     table[list(METRICS)] = figures if (figures > 1).any(axis=None) else 100 * figures
     table = table.assign(dataset=table["dataset"].map(_part_name), epoch=table["epoch"].map(how_chosen))
+    table["method"] = table.groupby(["table", table["method"].map(plain)])["method"].transform("first")
+    for (_, method), epochs in table.groupby(["table", "method"])["epoch"]:
+        if {LEAKED, ""} <= set(epochs):
+            raise UserError(f"{source} gives {method} the epoch '{LEAKED}' in some rows: fill in all of them")
     if len(twice := table["method"][table.duplicated(["table", "method", "dataset", "protocol", "epoch"])]):
         raise UserError(f"{source} lists {twice.iloc[0]} twice for one dataset")
     return table
