@@ -30,7 +30,7 @@ def _facts(run: Run, hold_out: str) -> dict[str, Any]:
         "protocol": dataset.protocol,
         "held_out": "group" if folds else hold_out,
         "folds": folds or 0,
-        "brief": dataset.brief_seconds,
+        "brief": float(dataset.brief_seconds),
         "synthetic": dataset.synthetic,
         "incomplete": dataset.incomplete,
         "oracle": method.oracle,

@@ -87,6 +87,13 @@ def test_separate_runs_stay_separate_beside_another_tools_run_on_one_of_them(sep
     assert set(results.query("variant == 'theirs'")["p_a"]) == {0.75}
 
 
+def test_runs_that_spell_their_classes_differently_keep_their_own(flows, tmp_path):
+    dataset = open_dataset(flows[0])
+    saved = evaluate("flow-svm", [dataset, dataset.relabel(lambda clip: clip.label.upper())], workers=0)
+    saved.to_csv(tmp_path / "both.csv")
+    pd.testing.assert_frame_equal(read_runs(tmp_path / "both.csv"), saved, check_exact=True)
+
+
 def test_separate_runs_under_one_title_are_not_pooled(separate):
     with pytest.raises(UserError, match="holds separate runs"):
         scores(separate.assign(data="both"))

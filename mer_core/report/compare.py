@@ -92,10 +92,8 @@ def _read(path: Path) -> pd.DataFrame:
             table[name] = None if name == "benchmark" else str(fact)  # the clips will tell the benchmark
 
     # A row without its dataset, seed or run, among rows with one, could belong to any of them.
-    for column in [
-        *_REQUIRED,
-        *(name for name in ("dataset", "seed", "variant", "data") if table[name].any()),
-    ]:
+    in_use = [name for name in ("dataset", "seed", "variant", "data") if table[name].any()]
+    for column in [*_REQUIRED, *in_use]:
         if len(gaps := table.index[table[column] == ""]):
             raise UserError(f"{file}, line {gaps[0]}, has nothing under {column}")
 
@@ -113,16 +111,24 @@ def _read(path: Path) -> pd.DataFrame:
     table[["dataset", "subject"]] = people
     for finding in findings:
         print(f"{file}: {str(finding).removeprefix(': ')}", file=sys.stderr)
-    spellings: dict[str, str] = {}
-    for column in (name for name in _CLASS_COLUMNS if name in table):
-        own = {text: spellings.setdefault(_class_key(text), text) for text in table[column].unique()}
-        table[column] = table[column].map(own)
-    for title in sheet.unused:
-        if plain(title)[:2] in ("p_", "p ") and (key := _class_key(title[2:])) in spellings:
-            table = table.rename(columns={title: f"p_{spellings[key]}"})
+    table = _with_classes_spelt_alike(table)
     for (variant, *_), rows in table.groupby(["variant", *_DATA, "oracle", "held_out", "folds", "brief"]):
         _check_run(rows, f"{file}'s {variant}" if variant else str(file))
     return table
+
+
+def _with_classes_spelt_alike(table: pd.DataFrame) -> pd.DataFrame:
+    """Spell the predictions, and the titles of the probabilities, as each run spells its true classes."""
+    for _, rows in table.groupby(_DATA):
+        spellings: dict[str, str] = {}
+        for column in (name for name in _CLASS_COLUMNS if name in table):
+            own = {text: spellings.setdefault(_class_key(text), text) for text in rows[column].unique()}
+            table.loc[rows.index, column] = rows[column].map(own)
+    proper = {
+        _class_key(label): f"p_{label}" for label in table["label"].unique() if f"p_{label}" not in table
+    }
+    titles = [title for title in table if plain(title)[:2] in ("p_", "p ")]
+    return table.rename(columns={title: proper.pop(_class_key(title[2:]), title) for title in titles})
 
 
 def _parsed(column: pd.Series, parse: Callable[[str, str], Any], file: Path) -> pd.Series:
@@ -303,6 +309,7 @@ def _aligned(rows: pd.DataFrame, basis: pd.DataFrame, name: str, other: str) -> 
         )
     renamed = {column: rows[column].map(classes) for column in _CLASS_COLUMNS if column in rows}
     aligned = rows.assign(**renamed, **matched[[*_CLIP, "basis"]])
+    aligned = aligned.dropna(axis=1, how="all")  # such as the probabilities of another run's classes
     return aligned.rename(columns={f"p_{old}": f"p_{new}" for old, new in classes.items()})
 
 
