@@ -110,6 +110,12 @@ def test_two_different_sheets_are_both_named_and_one_can_be_chosen(tmp_path):
     assert len(open_dataset(tmp_path, sheets=[other])) == len(open_dataset(other)) == 4
 
 
+def test_a_given_sheet_that_cannot_be_read_says_why_though_another_would_do(tmp_path):
+    sheet = write_sheet(tmp_path / "mine.csv", [CASME2_HEADER, *CASME2_ROWS], encoding="utf-16")
+    with pytest.raises(UserError, match=r"mine\.csv is not UTF-8"):
+        open_dataset(trees.casme2(tmp_path / "casme2"), sheets=[sheet])
+
+
 def test_a_missing_sheet_says_how_to_give_it(tmp_path):
     (trees.casme2(tmp_path / "a/b/c") / "CASME2-coding.xlsx").unlink()
     with pytest.raises(UserError, match=r"holds CASME II, but its coding sheet .* --sheet"):
@@ -129,6 +135,12 @@ def test_each_smic_camera(tmp_path, camera, name, fps):
         (f"{name}/11/s11_po_01", "positive", fps),
     ]
     assert open_dataset(tmp_path).sources[0].variant == "HS cropped"
+
+
+def test_a_sheet_gives_some_smic_clips_an_apex(tmp_path):
+    rows = [["Subject", "Clip", "Label", "Apex"], ["s1", "s1_ne_01", "Negative", 999_999]]
+    dataset = open_dataset(trees.smic(tmp_path), sheets=[write_sheet(tmp_path / "apexes.csv", rows)])
+    assert [clip.annotated_apex() for clip in dataset] == [4, None, None]
 
 
 def test_raw_smic_is_cropped(tmp_path):

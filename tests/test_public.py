@@ -38,7 +38,7 @@ def flow(root):
     rows = [
         ["casme2", "sub01", "EP02_01f", 1],
         ["smic", "s01", "s01_ne_01", 0],
-        ["samm", "006", "006_1_2", 2],
+        ["samm", "006", "006_1_2", "2.00E+00"],
     ]
     (root / IMAGES).mkdir(parents=True)
     for _, subject, clip, _ in rows:
@@ -73,6 +73,12 @@ def test_pedfes_clips_keep_both_sheets_columns(tmp_path):
     ("sheet", "old", "new", "message"),
     [
         ("Supplemental_Material_T1", "5,F,5_fs_1", "2,F,5_fs_1", "pedfe/02/5_fs_1: the sheet lists it"),
+        (
+            "Supplemental_Material_T1",
+            "5_fs_1,Posed,Happiness",
+            "5_fs_1,Posed,Fear",
+            "fear, and its path says happiness",
+        ),
         ("combined_results", "0.25", "0.25\n1_fs_1,0.5", "line 3, gives 1_fs_1 other values"),
         ("combined_results", "1_fs_1", "1_fs_1.avi", "names no clip"),
     ],
