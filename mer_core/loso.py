@@ -178,7 +178,7 @@ def evaluate(
     DataFrame
         The results: a row for each variant, clip and seed. docs/api.md lists the columns.
     """
-    how = Execution(**execution)
+    how, hold_out = Execution(**execution), hold_out.lower()
     seeds = list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(map(int, seeds)))
     if not seeds:
         raise UserError("seeds must be a positive count or a list of seeds")

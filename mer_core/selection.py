@@ -52,10 +52,6 @@ class Best(Settings):
     def our_choices(self) -> str:
         return "; ".join(dict.fromkeys(filter(None, (each.our_choices for each in self.candidates))))
 
-    @property
-    def control(self) -> Method | None:
-        return next((candidate.control for candidate in self.candidates if candidate.control), None)
-
     def differences(self) -> list[str]:
         """Return for each candidate the settings that tell it from the others."""
         settings = [{"method": each.title, **each.settings()} for each in self.candidates]

@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from mer_core.data.dataset import Dataset, combine
@@ -79,13 +80,16 @@ def _check_together(datasets: list[Dataset]) -> None:
     # A composite may stand beside its parts, and a selection beside its whole.
     distinct = {(clip.id, clip.digest): clip for dataset in datasets for clip in dataset}
     if len(datasets) > 1 and len({clip.dataset for clip in distinct.values()}) > 1:
-        Dataset(tuple(distinct.values()), combine(datasets).sources).require_sound()
+        # Each is evaluated by itself, so a subject's namesake in another does no harm.
+        sources = tuple(replace(source, told_apart=True) for source in combine(datasets).sources)
+        Dataset(tuple(distinct.values()), sources).require_sound()
 
 
 def lacks(method: Method | Best, dataset: Dataset) -> str:
     """Return what a dataset lacks for a method, or nothing if it can be used."""
     if not dataset.has_frames and any(each.inputs.needs_frames for each in candidates_of(method)):
         return FRAMES
-    if method.oracle and any(clip.units is None for clip in dataset):
+    coded = {clip.dataset for clip in dataset if clip.units is not None}
+    if method.oracle and any(clip.dataset not in coded for clip in dataset):
         return "annotated action units, and some clips have none: use units=estimated"
     return ""

@@ -191,11 +191,6 @@ class Method(Stage):
         """Whether it reads annotated action units, which all but give the label away."""
         return self.inputs.reads_annotated_units
 
-    @property
-    def control(self) -> Method | None:
-        """What must be shown beside an oracle."""
-        return None
-
     @abstractmethod
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
         """Yield the predictor after each epoch. The last one is evaluated."""

@@ -276,9 +276,8 @@ class Units(UnitSettings, Inputs):
     def __call__(self, clip: Clip) -> np.ndarray:
         if self.units == "estimated":
             return estimate_units(apex_flow(clip, self.head), self.sides)
-        if clip.units is None:
-            raise UserError("it has no annotated action units: use --set units=estimated")
-        return np.isin(np.arange(_FACS_CODES), clip.units).astype(np.float32)
+        units = (0,) if clip.units is None else clip.units  # no unit has the code 0, so it marks "not coded"
+        return np.isin(np.arange(_FACS_CODES), units).astype(np.float32)
 
 
 class ApexAndUnits(HeadSettings, Inputs):

@@ -7,7 +7,6 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from mer_core import deferred
-from mer_core.methods.au_only import AuOnly
 from mer_core.methods.base import Method, Predictor, TrainingSet, Weights
 from mer_core.methods.inputs import ApexAndUnits, Units, UnitSettings
 from mer_core.methods.pretraining import Reconstruction, ReconstructionSettings
@@ -137,10 +136,6 @@ class Madfn(ReconstructionSettings, MadfnUnits):
     @property
     def without_image(self) -> MadfnUnits:
         return self.shared_with(MadfnUnits)
-
-    @property
-    def control(self) -> AuOnly | None:
-        return AuOnly() if self.oracle else None
 
     def network(self, classes: int = 3, load_imagenet: bool = False) -> Any:
         encoder, units = self.encoder(load_imagenet), self.unit_count

@@ -9,6 +9,7 @@ import pandas as pd
 from mer_core.data.dataset import Dataset
 from mer_core.errors import UserError
 from mer_core.files import require_ours, write_atomically
+from mer_core.methods.au_only import AuOnly
 from mer_core.methods.base import Method
 from mer_core.metrics import METRICS, scores, tally
 from mer_core.report.formats import csv_bytes, csv_text
@@ -75,8 +76,8 @@ def write_run(results: pd.DataFrame, method: Method | Best, dataset: Dataset, fo
     """`results` holds the method's rows, and then its control's if it has one."""
     rows, *control = (own for _, own in results.groupby("variant", sort=False))
     record = _record(rows, method, dataset)
-    if control and method.control:
-        record["control"] = _record(control[0], method.control, dataset)
+    if control:
+        record["control"] = _record(control[0], AuOnly(), dataset)
     require_run_folder(folder)
     write_atomically(folder / "predictions.csv", csv_bytes(csv_text(rows.dropna(axis=1, how="all"))))
     write_atomically(folder / "metrics.json", json.dumps(record, indent=2).encode())

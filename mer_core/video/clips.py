@@ -47,7 +47,7 @@ def open_clip(
         if not first <= number <= last and not is_renumbered(cells, footage):
             raise UserError(f"the {name} {number} is not among its frames, which run from {first} to {last}")
     if units is not None:
-        cells["units"] = "+".join(map(str, units)) if _is_list(units) else str(units)
+        cells["units"] = ("+".join(map(str, units)) or "0") if _is_list(units) else str(units)
     unread = Clip("video", "1", "", "", fps=given.fps or 0, cropped=given.cropped, box=given.box)
     clip, _ = resolve(Entry(unread, footage, cells))
     try:
