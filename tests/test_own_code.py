@@ -175,6 +175,15 @@ def test_a_transformed_clip_gets_an_input_of_its_own(tmp_path):
     np.testing.assert_array_equal(changed, -plain)
 
 
+def test_a_transform_must_return_clips_with_their_own_footage(tmp_path):
+    dataset = open_dataset(trees.table(tmp_path))
+    assert dataset.transform(lambda clip: clip.only([0, 2, 4]), "thinned")[0].length == 3
+    with pytest.raises(UserError, match="cannot replace a clip's footage"):
+        dataset.transform(lambda clip: replace(clip, footage=dataset[0].footage), "swapped")
+    with pytest.raises(UserError, match="returns a clip"):
+        dataset.transform(lambda clip: None, "nothing")
+
+
 def test_a_function_runs_once_a_run_or_if_stored_once_for_each_subject(tmp_path):
     log = tmp_path / "calls"
 

@@ -104,7 +104,14 @@ class Dataset:
 
     def transform(self, function: Callable[[Clip], Clip], name: str) -> Dataset:
         """Return a dataset of `function(clip)` for each clip. `name` goes in its title."""
-        return self._changed(list(map(function, self)), name)
+        clips = list(map(function, self))
+        if not all(isinstance(clip, Clip) for clip in clips):
+            raise UserError("transform needs a function that returns a clip. To leave clips out, use select")
+        # A clip's digest and crop belong to its files, so other frames would be served the old inputs.
+        files = {(clip.digest, clip.footage.path) for clip in self if clip.footage}
+        if any(clip.footage and (clip.digest, clip.footage.path) not in files for clip in clips):
+            raise UserError("transform cannot replace a clip's footage: change frames in a method's input")
+        return self._changed(clips, name)
 
     def brief(self, seconds: float) -> Dataset:
         """Return a dataset in which each clip is cut to the first `seconds` of its movement.
