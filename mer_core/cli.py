@@ -171,9 +171,7 @@ def main() -> None:
 def report(names: Sequence[str], out: Path | None, as_zip: bool, **given: Any) -> None:
     """Run notebooks into HTML pages. Params default to demo, or to quick with --data."""
     chosen = notebooks.find_notebooks(names)
-    declared = {name for notebook in chosen for name in notebook.parameters} - {"params"}
-    params = options.read_params("quick" if given["data"] else "demo", declared=declared, **given)
-    failures = reports.make_report(chosen, params, out, as_zip)
+    failures = reports.make_report(chosen, options.report_params(chosen, **given), out, as_zip)
     for name, reason in failures.items():
         print(f"Error: {name} failed: {reason}", file=sys.stderr)
     sys.exit(max((2 if reason.startswith("UserError") else 1 for reason in failures.values()), default=0))
@@ -232,6 +230,7 @@ def evaluate(
     choices: Sequence[str], choose_epoch: bool, hold_out: str, by: str | None, out: Path | None, **given: Any
 ) -> None:
     """Score a method on subjects that it never saw. Params default to paper."""
+    options.refuse_repeats(given["assignments"], given["epochs"], choices)
     method, params = options.method_and_params(**given)
     variant = options.with_choices(method, choices, choose_epoch)
     if out:

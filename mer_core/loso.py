@@ -24,7 +24,6 @@ from mer_core.run.backlog import unfinished
 from mer_core.run.execution import Execution
 from mer_core.run.fits import Fit, fit_on
 from mer_core.run.inputs import one_run
-from mer_core.run.own_code import OwnCode
 from mer_core.run.scheduler import run
 from mer_core.selection import Best, candidates_of, inner_folds, winners
 from mer_core.variants import Variant, as_method, pair_up
@@ -92,12 +91,12 @@ def plan_folds(
         raise UserError(
             f"leaving one {hold_out} out needs two {hold_out}s and two classes, unlike {dataset!r}"
         )
-    if (seen := OwnCode(method).seen) and (met := {c.person for c in dataset if marks_of(c) & seen}):
+    whole = fit_to_all(method, dataset, execution)
+    if whole.seen and (met := {clip.person for clip in dataset if marks_of(clip) & whole.seen}):
         raise UserError(
             f"{method.title} starts from a model that was trained on {len(met)} of the test subjects, such "
             f"as {min(met)}: train that model on other people"
         )
-    whole = fit_to_all(method, dataset, execution)
     planned = [replace(whole.holding_out(people), number=at) for at, people in enumerate(groups)]
     if dataset.pretrains_across_sources:
         planned = list(map(_pretrained_on_other_sources, planned))

@@ -36,6 +36,8 @@ def notebook_params(namespace: MutableMapping[str, Any]) -> Params:
     if "In" in namespace:
         own_cell, passed_cell = _cells(namespace["In"])
         declared, passed = _values(own_cell, namespace), _values(passed_cell, namespace)
+        if "name" in declared:
+            raise UserError("`name` is taken for the name of the params: rename it in the parameters cell")
         _refuse_unused(declared.keys() - _SETTINGS, own_cell)
     else:  # a script has no cells
         declared, passed = {name: namespace[name] for name in _SETTINGS & namespace.keys()}, {}
@@ -43,7 +45,7 @@ def notebook_params(namespace: MutableMapping[str, Any]) -> Params:
     values = {name: value for name, value in declared.items() if name in _SETTINGS and value is not None}
     own_choice = values.pop("params", None)
     # A whole file names the params that it builds on, or else holds all that differs from the typed defaults.
-    from_mer = "name" in passed.keys() - declared.keys()
+    from_mer = "name" in passed
     is_file = from_mer or any(word.startswith(_FILE_OPTIONS) for word in _papermill_command())
     choice = passed.pop("params", None)
     if not choice and not is_file:
@@ -53,14 +55,18 @@ def notebook_params(namespace: MutableMapping[str, Any]) -> Params:
     overrides = [nest(name, _from_text(name, value), None, as_named) for name, value in passed.items()]
     params = load_params(choice, values, *overrides, declared=declared)
     for name in params.notebook.keys() & declared.keys():
-        namespace[name] = like(declared[name], params.notebook[name], name)
+        namespace[name] = params.notebook[name] = like(declared[name], params.notebook[name], name)
     return params
 
 
 def _cells(history: Sequence[str]) -> tuple[str, str]:
     """Return the latest parameters cell, and papermill's cell if that has run since."""
     own = passed = previous = ""
-    for cell in filter(assignments_in, history):
+    running = _running_notebook()
+    later_cells = running.later_cells if running else set()  # whatever they assign
+    for cell in history:
+        if not assignments_in(cell) or cell.strip() in later_cells:
+            continue
         if own and cell.startswith(_PASSED_IN) and (previous == own or not own.startswith(_PASSED_IN)):
             passed = cell
         elif _takes_the_place_of(assignments_in(cell), assignments_in(own)):
@@ -98,10 +104,15 @@ def _refuse_unused(names: Collection[str], cell: str) -> None:
         )
 
 
+def _running_notebook() -> Notebook | None:
+    file = Path(os.environ.get(RUNNING_NOTEBOOK, ""))
+    return read_notebook(file) if file.suffix == ".ipynb" and file.is_file() else None
+
+
 def _saved_notebooks(parameters: Mapping[str, Any]) -> list[Notebook]:
     """Return the running notebook as Jupyter names it, or else those at hand that have these parameters."""
-    if (running := Path(os.environ.get(RUNNING_NOTEBOOK, ""))).suffix == ".ipynb" and running.is_file():
-        return [read_notebook(running)]
+    if running := _running_notebook():
+        return [running]
     files = [*map(Path, _papermill_command()), *Path().glob("*.ipynb")]
     notebooks = [read_notebook(file) for file in files if file.suffix == ".ipynb" and file.is_file()]
     return [notebook for notebook in notebooks if notebook.parameters.keys() == parameters.keys()]

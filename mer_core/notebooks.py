@@ -24,6 +24,7 @@ class Notebook:
     summary: str
     parameters: dict[str, Any]  # the names that its parameters cell declares, with their defaults
     names_read: set[str]  # by its code
+    later_cells: set[str]  # the code below the start of its study
     paper: str
     protocol: str | None  # that it asks for, so that its clips are checked before any notebook runs
     covers: dict[str, str]  # each table or figure of that paper, and the dataset that it alone needs, if any
@@ -44,6 +45,8 @@ def statements_in(source: str) -> list[ast.stmt]:
 
 
 def _parse(source: str) -> ast.Module:
+    if source.startswith("get_ipython().run_cell_magic('time'"):  # as a kernel notes a cell under %%time
+        *_, source = ast.literal_eval(source.removeprefix("get_ipython().run_cell_magic"))
     for text in (source, re.sub(r"^([ \t]*)[%!].*", r"\1pass", source, flags=re.MULTILINE)):
         with suppress(SyntaxError, ValueError):
             return ast.parse(text)
@@ -91,12 +94,15 @@ def read_notebook(file: Path) -> Notebook:
         (text[2:] for kind, text, _ in cells if kind == "markdown" and text.startswith("# ")), file.stem
     )
     title, _, rest = heading.partition("\n")
+    code = [text.strip() for kind, text, _ in cells if kind == "code"]
+    start = max((at for at, text in enumerate(code) if "from_notebook" in text), default=len(code))
     return Notebook(
         file,
         title,
         summary=rest.strip().partition("\n\n")[0],
         parameters=assignments_in(next((text for _, text, tags in cells if "parameters" in tags), "")),
-        names_read={name for kind, text, _ in cells if kind == "code" for name in names_read(text)},
+        names_read={name for text in code for name in names_read(text)},
+        later_cells=set(code[start + 1 :]) - set(code[: start + 1]),
         paper=own.get("paper", ""),
         protocol=own.get("protocol"),
         covers=dict(own.get("covers", {})),

@@ -1,6 +1,7 @@
 """From the options that commands share to params and a method."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import chdir
 from typing import Any
 
 from mer_core.data.entries import parse_box
@@ -10,7 +11,8 @@ from mer_core.methods.base import Method
 from mer_core.methods.custom import Custom, method_from_file, model_arguments
 from mer_core.methods.registry import method_named
 from mer_core.notebook_params import like
-from mer_core.params import Params, load_params, parse_assignments, split_assignment
+from mer_core.notebooks import Notebook
+from mer_core.params import Params, default_choice, load_params, parse_assignments, split_assignment
 from mer_core.selection import Best
 
 _NOT_FOR_ONE_METHOD = {
@@ -26,9 +28,10 @@ def read_params(
     boxes: Sequence[str],
     method: str | None = None,
     declared: Collection[str] = (),
+    from_cell: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Params:
-    """Named options override `--set`, and `--set` overrides the params file."""
+    """Named options override `--set`, and that overrides a notebook's cell and the params file."""
     if malformed := [text for text in boxes if "=" not in text]:
         raise UserError(f"--box needs CLIP=X,Y,W,H, not '{malformed[0]}'")
     options["boxes"] = {clip: parse_box(box) for clip, _, box in (text.rpartition("=") for text in boxes)}
@@ -37,7 +40,33 @@ def read_params(
     }
     reading = {name: given.pop(name) for name in Reading.model_fields if name in given}
     overrides = parse_assignments(assignments, method, declared), given, {"reading": reading}
-    return load_params(params or default, *overrides, declared=declared)
+    return load_params(params or default, from_cell or {}, *overrides, declared=declared)
+
+
+def report_params(notebooks: Sequence[Notebook], **given: Any) -> Params:
+    """Return a report's params. With no data from outside, it is on that which its notebooks name."""
+    declared = {name for notebook in notebooks for name in notebook.parameters} - {"params"}
+    params = read_params(default_choice(given["data"]), declared=declared, **given)
+    naming = [notebook for notebook in notebooks if notebook.parameters.get("data")]
+    if params.data or not naming:
+        return params
+    first, *others = map(_data_in_cell, notebooks)
+    if not first or any(other != first for other in others):
+        raise UserError(
+            f"a report is on one set of data, and {naming[0].name} names its own: "
+            "give --data, or report it alone with its data as a plain list"
+        )
+    return read_params(default_choice(first), declared=declared, from_cell=first, **given)
+
+
+def _data_in_cell(notebook: Notebook) -> dict[str, Any]:
+    """Return the data that a parameters cell names in plain values, and how it is to be read."""
+    values = {name: notebook.parameters.get(name) for name in ("data", "reading")}
+    if ... in values.values():
+        return {}
+    with chdir(notebook.file.parent):
+        params = load_params(None, values).with_absolute_paths()
+    return params.model_dump(include=set(values), exclude_defaults=True)
 
 
 def _changed(method: Method, name: str, value: Any) -> Method:
@@ -80,6 +109,15 @@ def _refuse_unused(assignments: Sequence[str], method: Method) -> None:
         places = [f"baselines.{name}" for name in values] if section == "baselines" else [section]
         if unused := [place for place in places if place not in used]:
             raise UserError(f"--set {unused[0]} has no effect on {method.title}")
+
+
+def refuse_repeats(assignments: Sequence[str], epochs: int | None, choices: Sequence[str]) -> None:
+    """Of two options for one setting, only one could take effect."""
+    fixed = {name.rpartition(".")[2] for name, _ in map(split_assignment, assignments)}
+    chosen = {name for name, _ in map(split_assignment, choices)}
+    direct = set() if epochs is None else {"epochs"}
+    if twice := (fixed & chosen) | (direct & (fixed | chosen)):
+        raise UserError(f"{min(twice)} is given by two options: keep one")
 
 
 def with_choices(method: Method, choices: Sequence[str], choose_epoch: bool) -> Method | Best:

@@ -167,7 +167,18 @@ def load_params(
         own = {name: values.pop(name) for name in others}
         values["notebook"] = {**(values.get("notebook") or {}), **own}
     notebook = values.pop("notebook", None) or {}  # where null is a value like any other
-    return Params(**without_nulls(values), notebook=notebook)
+    return Params(**_with_defaults(values, Params().model_dump()), notebook=notebook)
+
+
+def _with_defaults(values: Mapping[str, Any], defaults: Any) -> dict[str, Any]:
+    """Spell out each null, so that it counts as given and goes over a notebook's own cell."""
+    if not isinstance(defaults, Mapping) or not defaults:  # a value such as {pedfe: 5}, and no section
+        return without_nulls(values)
+    filled = {name: defaults.get(name) if value is None else value for name, value in values.items()}
+    return {
+        name: _with_defaults(value, defaults.get(name)) if isinstance(value, Mapping) else value
+        for name, value in filled.items()
+    }
 
 
 def _read(choice: str, parents: tuple[Path, ...]) -> dict[str, Any]:
@@ -223,7 +234,10 @@ def nest(name: str, value: Any, method: str | None, declared: Collection[str]) -
 
 def _places(name: str, method: str | None, declared: Collection[str]) -> list[str]:
     method = "madfn" if method == "madfn-units" else method  # it takes MADFN's settings
-    if name in Params.model_fields or name in declared or "." in name:
+    whole, is_nested, _ = name.partition(".")
+    if is_nested and whole in declared and whole not in Params.model_fields:
+        raise UserError(f"{name}: a notebook's own parameter is replaced whole, so give all of {whole}")
+    if name in Params.model_fields or name in declared or is_nested:
         return [name]
     # The demo's settings are always named in full: on its own, `seed` is far likelier to mean `seeds`.
     sections = {

@@ -124,20 +124,13 @@ class Study:
 
         A built-in method's name stands for that method under our params.
         """
-
-        def resolved(variant: Any) -> Any:
-            return self.params.method(variant) if isinstance(variant, str) else variant
-
         if isinstance(variants, Mapping):
-            variants = {name: resolved(each) for name, each in variants.items()}
+            variants = {name: self._resolved(each) for name, each in variants.items()}
             methods = list(variants.values())
         else:
-            variants = methods = list(
-                map(resolved, variants if isinstance(variants, list | tuple) else [variants])
-            )
-        datasets = self.datasets if datasets is None else datasets
-        datasets = [datasets] if isinstance(datasets, Dataset) else list(datasets)
-        datasets = [self._as_used_by(methods, dataset) for dataset in datasets]
+            listed = variants if isinstance(variants, list | tuple) else [variants]
+            variants = methods = list(map(self._resolved, listed))
+        datasets = [self._as_used_by(methods, dataset) for dataset in self._listed(datasets)]
         folds = self.params.folds
         if isinstance(folds, dict):  # it may also name datasets that only other notebooks use
             folds = {name: count for name, count in folds.items() if any(d.is_called(name) for d in datasets)}
@@ -156,17 +149,21 @@ class Study:
             attachments.note(trained=sorted(notes.trained_with))
         return results
 
-    def train(self, method: Method, dataset: Dataset, seed: int = 0) -> Model:
-        """Call `mer_core.train` with our workers."""
+    def train(self, method: Method | str, dataset: Dataset, seed: int = 0) -> Model:
+        """Call `mer_core.train` with our workers. A name stands for that method under our params."""
+        method = as_method(self._resolved(method))
         self._note(method)
         dataset = self._as_used_by([method], dataset)
         return self._planning(lambda: loso.train(method, dataset, seed, **self.params.execution()))
 
-    def fold_models(self, method: Method, datasets: Sequence[Dataset] | None = None) -> list[Model]:
+    def fold_models(
+        self, method: Method | str, datasets: Dataset | Iterable[Dataset] | None = None
+    ) -> list[Model]:
         """Return the first seed's fold models on each dataset: all of them, or of a large model five."""
+        method, datasets = as_method(self._resolved(method)), self._listed(datasets) or self.datasets
         self._note(method)
-        if not (usable := [dataset for dataset in datasets or self.datasets if not lacks(method, dataset)]):
-            raise Skipped(lacks(method, self.datasets[0]))
+        if not (usable := [dataset for dataset in datasets if not lacks(method, dataset)]):
+            raise Skipped(lacks(method, datasets[0]))
         execution = self.params.execution()
         return self._for_each(
             usable,
@@ -198,13 +195,13 @@ class Study:
 
         return self._for_each(self.with_frames, on)
 
-    def inputs(self, inputs: Inputs | Method, clips: Iterable[Clip]) -> np.ndarray:
+    def inputs(self, inputs: Inputs | Method | str, clips: Iterable[Clip]) -> np.ndarray:
         """Return the inputs of these clips, (clips, ...). They are computed once, and then stored."""
         self.stop_if_dry_run()
-        if isinstance(inputs, Method):
-            self._note(inputs)
-            inputs = inputs.inputs
-        return np.stack([sample.inputs for sample in prepare(inputs, list(clips), self.params)])
+        if isinstance(wanted := self._resolved(inputs), Method):
+            self._note(wanted)
+            wanted = wanted.inputs
+        return np.stack([sample.inputs for sample in prepare(wanted, list(clips), self.params)])
 
     def read_afresh(self, clip: Clip) -> Clip:
         """Decode a clip and find its face again, with nothing from the store or memory. It is for timings."""
@@ -251,6 +248,14 @@ class Study:
         """End a cell whose work a dry run should not do."""
         if self.params.dry_run:
             raise DryRun
+
+    def _resolved(self, variant: Any) -> Any:
+        return self.params.method(variant) if isinstance(variant, str) else variant
+
+    def _listed(self, datasets: Dataset | Iterable[Dataset] | None) -> list[Dataset]:
+        if datasets is None:
+            return self.datasets
+        return [datasets] if isinstance(datasets, Dataset) else list(datasets)
 
     def _as_used_by(self, variants: Sequence[Variant], dataset: Dataset) -> Dataset:
         """Return the dataset without the params' `pretrain_on`, unless one of these methods pre-trains."""

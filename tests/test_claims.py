@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import trees
 from scipy import stats
-from test_statistics import corrected_jackknife, results_of, uf1
+from test_statistics import corrected_jackknife, on_casme2, results_of, uf1
 
 from mer_core import (
     Claim,
@@ -132,6 +132,6 @@ def test_a_row_is_the_papers_as_far_as_the_paper_says(method, is_the_papers):
 def test_beside_a_reported_figure_a_row_names_what_we_chose():
     choices = DualBranch(batch_size=8).our_choices
     assert "batch_size 8" in choices and "epochs" not in choices and "imagenet True" in Madfn().our_choices
-    rows = results_of("neither", 0.5).assign(dataset="casme2", benchmark="casme2/megc", our_choices=choices)
+    rows = on_casme2("neither").assign(our_choices=choices)
     for table in (score_table, paper_table):
         assert f"For “neither” we chose {choices}" in table(rows, "dual-branch-table-3")[0].note

@@ -13,17 +13,18 @@ import trees
 from jupyter_client.manager import start_new_kernel
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from mer_core import load_params
+from mer_core import Study, load_params
 from mer_core.bundled import bundled
 from mer_core.notebooks import read_notebook
 
 pytestmark = pytest.mark.slow
 FIRST = "%precision 3\nparams = None\ndata = None\nseeds = None\nwidth = 8"
+ANALYSIS = "seeds = 13\nwidth = 3"
 START = "from mer_core import Study\nstudy = Study.from_notebook(globals(), paper=None)"
 
 
-def write_notebook(file, *cells):
-    first = new_code_cell(FIRST, metadata={"tags": ["parameters"]})
+def write_notebook(file, *cells, parameters=FIRST):
+    first = new_code_cell(parameters, metadata={"tags": ["parameters"]})
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
     file.parent.mkdir(exist_ok=True)
     nbformat.write(new_notebook(cells=[first, new_code_cell(START), *cells], metadata=kernel), file)
@@ -33,7 +34,7 @@ def write_notebook(file, *cells):
 @pytest.fixture
 def lab(tmp_path):
     """Runs cells as JupyterLab does, and gives what the last one printed or raised."""
-    file = write_notebook(tmp_path / "mine.ipynb", new_code_cell("print(width)"))
+    file = write_notebook(tmp_path / "mine.ipynb", new_code_cell("print(width)"), new_code_cell(ANALYSIS))
     manager, client = start_new_kernel(cwd=tmp_path, env=os.environ | {"JPY_SESSION_NAME": str(file)})
 
     def run(*cells):
@@ -60,6 +61,10 @@ def test_settings_are_those_of_the_parameters_cell_as_it_last_ran(lab, tmp_path)
     assert lab(edited.replace("seeds = 1 + 2", ""), START, show) == f"smoke 1 {epochs} 16"
     later = "import torch\ndevice = torch.device('cpu')", "data = [1, 2]", "params = sum([3, 4])"
     assert lab(*later, START, show) == f"smoke 1 {epochs} 16"
+
+    assert lab(ANALYSIS, START, "print(study.params.name, study.params.seeds)") == "smoke 1"
+    assert lab("%%time\n" + edited.replace("1 + 2", "8"), START, show) == f"smoke 8 {epochs} 16"
+    assert "`name` is taken" in lab(edited + "\nname = 'x'", START)
 
     for right, wrong in [("seeds", "seed"), ("params", "parms"), ("width", "widht")]:
         assert f"'{wrong}': did you mean '{right}'" in lab(edited.replace(right, wrong), START)
@@ -93,6 +98,36 @@ def test_a_report_runs_a_notebook_from_its_own_folder_in_a_fresh_kernel(mer, tmp
     mer("report", "confusion", file, *options)
     page = (tmp_path / "out/mine.html").read_text(encoding="utf-8")
     assert "answer 42 False" in page and 'src="data:image/png' in page
+
+
+def test_a_report_is_on_the_data_of_the_cell_and_null_goes_over_the_cell(mer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    trees.table(tmp_path / "own/data")
+    cell = "params = None\ndata = ['data/clips.csv']\ndual_branch = {'width': 3}\nsizes = {'a': 1, 'b': 2}"
+    code = new_code_cell("print('answer', study.params.name, study.params.dual_branch.width, len(sizes))")
+    file = write_notebook(tmp_path / "own/mine.ipynb", code, parameters=cell)
+    mer("report", file, "--set", "dual_branch.width=null", "--out", "out")
+    assert "answer quick 1" in (tmp_path / "out/mine.html").read_text(encoding="utf-8")
+    assert "ynthetic" not in (tmp_path / "out/index.html").read_text(encoding="utf-8").partition("<body")[2]
+    assert "mine names its own" in mer("report", "confusion", file, status=2).output
+    assert "give all of sizes" in mer("report", file, "--set", "sizes.a=5", status=2).output
+
+
+def test_a_methods_name_stands_for_the_params_method_in_every_call_of_a_study(tmp_path):
+    given = {"data": [trees.table(tmp_path)], "workers": 0, "baselines": {"ststnet": {"epochs": 3}}}
+    study = Study(load_params("smoke", given))
+    (dataset,) = study.datasets
+    models = [study.train("ststnet", dataset), *study.fold_models("ststnet", dataset)]
+    assert [len(model.history) for model in models] == [3] * 4
+    assert study.inputs("dual-branch", dataset).shape[-1] == study.params.dual_branch.size
+
+
+@pytest.mark.parametrize(
+    "options", ["--epochs 2 --set epochs=3", "--set epochs=3 --choose epochs=[1,2]"], ids=["set", "choose"]
+)
+def test_two_options_for_one_setting_are_refused(mer, options):
+    said = mer("evaluate", "data", "--method", "ststnet", *options.split(), status=2).output
+    assert "epochs is given by two options" in said
 
 
 def test_an_edited_copy_of_a_shipped_notebook_shares_no_kernel(tmp_path):

@@ -1,6 +1,7 @@
 """Whatever a user's code reads or keeps, no fold is stale and none learns from another."""
 
 import copy
+import importlib
 import sys
 from dataclasses import replace
 from types import ModuleType
@@ -12,8 +13,11 @@ import trees
 from sklearn.decomposition import PCA
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier, LeaveOneGroupOut, cross_val_predict
+from sklearn.neighbors import NearestCentroid
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import SVC
 from torch import nn
 
 from mer_core import (
@@ -71,10 +75,14 @@ def readers(file):
     def loss(logits, targets):
         return nn.functional.cross_entropy(logits, targets, label_smoothing=number())
 
+    def schedule(done):
+        return 1 if done < 0.5 else number()
+
     scaled = make_pipeline(FunctionTransformer(lambda x: x * number()), PCA(12), LogisticRegression())
     return {
         "network": Custom(model=network, sees=raw, epochs=2),
         "loss": Custom(model=linear, sees=raw, epochs=2, loss=loss),
+        "late in the schedule": Custom(model=linear, sees=raw, epochs=6, schedule=schedule),
         "input": Custom(model=linear, sees=lambda clip: clip.precomputed + number(), epochs=2),
         "estimator that needs many clips": Custom(model=scaled, sees=raw),
     }
@@ -160,6 +168,82 @@ def test_a_model_that_has_seen_the_test_subjects_is_no_starting_point(tmp_path):
     assert run(tuned, others)[1] == 3
 
 
+@pytest.mark.parametrize("place", ["network", "input"])
+def test_nor_is_one_that_the_method_loads_by_itself(place, tmp_path):
+    dataset, parent = noise(tmp_path), Custom(model=linear, sees=raw, epochs=1)
+    train(parent, dataset, workers=0).save(file := tmp_path / "parent.mer")
+
+    def network(classes):
+        made = linear(classes)
+        made.load_state_dict(load_model(file, parent).network.state_dict())
+        return made
+
+    def answers(clip):
+        return list(load_model(file, parent).predict(clip).values())
+
+    methods = {
+        "network": parent.but(model=network),
+        "input": Custom(model=LogisticRegression(), sees=answers),
+    }
+    with pytest.raises(UserError, match="trained on 3 of the test subjects"):
+        run(methods[place], dataset)
+    assert run(methods[place], noise(tmp_path, "others", seed=1))[1] == 3
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        SVC(kernel="linear", decision_function_shape="ovo"),
+        NearestCentroid(),
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.1),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_an_estimator_is_scored_on_its_own_decisions(estimator, tmp_path):
+    labels = np.arange(24) % (2 if isinstance(estimator, FixedThresholdClassifier) else 3)
+    dataset = noise(tmp_path, label=labels)
+    features = np.stack([clip.precomputed.ravel() for clip in dataset])
+    labels, people = zip(*[(clip.label, clip.subject) for clip in dataset], strict=True)
+    expected = cross_val_predict(estimator, features, np.array(labels), groups=people, cv=LeaveOneGroupOut())
+    results = evaluate(Custom(model=estimator, sees=raw), dataset, workers=0).set_index("clip")
+    assert list(results.loc[[clip.name for clip in dataset], "predicted"]) == list(expected)
+
+
+def test_a_model_is_refused_if_its_weights_do_not_hold_all_of_it(tmp_path):
+    class Projecting(nn.Module):
+        def __init__(self, classes, registered):
+            super().__init__()
+            self.head, projection = nn.Linear(8, classes), torch.randn(192, 8)
+            self.projection = nn.Buffer(projection) if registered else projection
+
+        def forward(self, x):
+            return self.head(x.flatten(1) @ self.projection)
+
+    dataset, method = noise(tmp_path), Custom(model=Projecting, sees=raw, epochs=1, registered=True)
+    assert "projection" in train(method, dataset, workers=0).weights
+    with pytest.raises(UserError, match="register_buffer"):
+        train(method.but(registered=False), dataset, workers=0)
+
+
+def test_a_value_set_on_a_module_that_is_imported_from_its_file_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "own_config.py").write_text("DROPOUT = 0.0")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def network(classes):
+        from own_config import DROPOUT
+
+        return nn.Sequential(nn.Dropout(DROPOUT), linear(classes))
+
+    dataset, method = noise(tmp_path), Custom(model=network, sees=raw, epochs=1)
+    assert train(method, dataset, workers=0).network[0].p == 0
+    (tmp_path / "own_config.py").write_text("DROPOUT = 0.25")
+    assert train(method, dataset, workers=0).network[0].p == 0.25
+    importlib.import_module("own_config").DROPOUT = 0.5
+    with pytest.raises(UserError, match=r"own_config\.DROPOUT is not what its file says"):
+        run(method, dataset)
+    del sys.modules["own_config"]
+
+
 def test_shared_arrays_cannot_be_changed(tmp_path):
     dataset, filmed = noise(tmp_path), open_dataset(trees.table(tmp_path / "filmed"))
     model = train(Custom(model=linear, sees=raw, epochs=1), dataset, workers=0)
@@ -241,7 +325,7 @@ def test_an_estimator_takes_a_setting_whose_name_we_also_use(tmp_path):
 
 
 def test_clips_to_pretrain_on_are_refused_by_methods_that_do_not_pretrain(tmp_path):
-    dataset = noise(tmp_path).pretrained_on(noise(tmp_path, "others", seed=1))
+    dataset = noise(tmp_path).pretrained_on(noise(tmp_path, "others", seed=1, subject=np.arange(24) + 10))
     for work in (evaluate, train, fold_models):
         with pytest.raises(UserError, match="pretrained_on has no effect on flow-svm"):
             work("flow-svm", dataset)

@@ -77,3 +77,10 @@ def test_4dmes_two_recordings_of_a_person_are_one_subject_in_its_folders_and_els
         trees.write_frames(tmp_path / f"gray_micro/{each}/{each}_7", trees.blotches(each, 3))
     for path in (tmp_path, inputs(tmp_path / "x.npz", recordings, dataset=["4DME"] * 4)):
         assert [clip.person for clip in open_dataset(path, cropped=True)] == ["4dme/02"] * 2 + ["4dme/20"] * 2
+
+
+def test_a_name_is_one_person_however_its_words_are_joined(tmp_path):
+    names = ["Anna Li", "anna_li", "AnnaLi", "1-12", "11-2", "day 1", "Day01"]
+    inputs = np.random.default_rng(0).random((len(names), 3, 8, 8), np.float32)
+    np.savez(tmp_path / "own.npz", x=inputs, label=np.arange(len(names)) % 2, subject=names)
+    assert len(open_dataset(tmp_path / "own.npz").subjects) == 4

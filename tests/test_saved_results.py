@@ -189,3 +189,10 @@ def test_two_sources_that_disagree_are_both_shown(tmp_path):
 def test_shipped_figures_come_back_from_their_own_dataframe():
     shipped = published(["madfn-table-4", "later-scores"])
     pd.testing.assert_frame_equal(published(shipped), shipped, check_dtype=False)
+
+
+def test_reported_figures_in_a_column_for_each_dataset_are_refused(tmp_path):
+    (file := tmp_path / "theirs.csv").write_text("method,uf1,SMIC UF1\ntheirs,70,65\n")
+    for source in (file, pd.read_csv(file)):
+        with pytest.raises(UserError, match="figures under 'SMIC UF1'"):
+            published(source)

@@ -22,7 +22,7 @@ OTHER_VALUES = {
     "alphas": (2, 3, 4, 5, 6, 7, 8, 9),
     "band": (2, 9),
     "gains": (1, 0, 1, 0, 1),
-    "pair_threshold": 0,
+    "pair_threshold": 0.95,
     "branches": 1,
     "halve_after": 1,
     "batch_size": 3,

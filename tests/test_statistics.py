@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import f1_score
 
-from mer_core import Headline, UserError, plot_confusion, scores, statistics
+from mer_core import Headline, UserError, paper_table, plot_confusion, scores, statistics
 from mer_core.metrics import tally
 from mer_core.report.score_tables import class_table, score_table
 
@@ -24,6 +24,14 @@ def results_of(variant, skill, subjects=8, seeds=1):
     )
     predicted = np.where(rng.random(len(labels)) < skill, labels, rng.choice(list("abc"), len(labels)))
     return rows.assign(dataset="d", label=labels, predicted=predicted, variant=variant, data="D")
+
+
+def on_casme2(variant):
+    """Results with the counts of CASME II's clips in MEGC2019."""
+    labels = ["negative"] * 88 + ["positive"] * 32 + ["surprise"] * 25
+    rows = pd.DataFrame({"clip": range(145), "subject": np.arange(145) % 24, "label": labels})
+    predicted = rows["label"].where(rows["clip"] % 5 > 0, "negative")
+    return rows.assign(dataset="casme2", benchmark="casme2/megc", predicted=predicted, variant=variant)
 
 
 def uf1(rows):
@@ -144,15 +152,21 @@ def test_no_table_or_plot_pools_two_variants():
         ({"benchmark": "casme2/five-class"}, "not those of the publication"),
         ({"as_published": False}, "published settings"),
         ({"held_out": "dataset"}, "held out datasets"),
-        ({"held_out": "group", "folds": 5, "fold": np.arange(48) // 12}, "groups of subjects"),
+        ({"held_out": "group", "folds": 5, "fold": np.arange(145) % 24 % 5}, "groups of subjects"),
         ({"brief": 0.2}, "cut brief"),
     ],
 )
 def test_a_reported_figure_stands_beside_a_measured_one_only_for_the_same_run(facts, reason):
-    rows = results_of("neither", 0.5).assign(**{"dataset": "casme2", "benchmark": "casme2/megc"} | facts)
-    measured, apart = score_table(rows, reported="dual-branch-table-3")
+    measured, apart = score_table(on_casme2("neither").assign(**facts), reported="dual-branch-table-3")
     assert ("58.07" in repr(measured), "58.07" in repr(apart)) == (not reason, bool(reason))
     assert reason in apart.note
+
+
+@pytest.mark.parametrize("kept", ["clip > 0", "subject > 0", "label != 'surprise'"])
+def test_filtered_results_no_longer_stand_beside_reported_figures(kept):
+    rows = pd.concat([on_casme2("neither"), on_casme2("filtered").query(kept)])
+    measured, apart = paper_table(rows, reported="dual-branch-table-3")
+    assert "reported" not in repr(measured) and "not those of the publication" in apart.note
 
 
 def test_a_score_at_chance_and_a_tie_are_said_to_be_so():

@@ -32,9 +32,11 @@ def without_decimals(text: str) -> str:
 
 @cache
 def subject_key(text: str) -> str:
-    """1, 01, 1.0, s1, sub01 and spNO.1 all give '1'."""
+    """1, 01, 1.0, s1, sub01 and spNO.1 all give '1'. "Anna Li" and anna_li both give 'annali'."""
     number = re.fullmatch(r"(?:subject|sub|spno|s)?[ ._-]?(\d+)(?:[.,]0+)?", plain(text))
-    return str(int(number[1])) if number else loose(text)
+    if number:
+        return str(int(number[1]))
+    return re.sub(r"(?<=[^\W\d_])[ ._-]+(?=[^\W_])", "", loose(text))  # only after a letter: 1-12 is not 11-2
 
 
 def names_clip(pattern: str, dataset: str, subject: str, clip: str) -> bool:

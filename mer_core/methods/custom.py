@@ -16,7 +16,7 @@ from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet
 from mer_core.methods.custom_inputs import as_inputs
 from mer_core.methods.inputs import Flow
 from mer_core.methods.networks import NetworkMethod
-from mer_core.run.own_code import own_key
+from mer_core.run.own_code import is_plain, own_key
 
 if TYPE_CHECKING:
     from torch import Tensor, nn, optim
@@ -170,15 +170,6 @@ class Custom(NetworkMethod):
         return super().fit(training, device)
 
 
-def is_plain(value: Any) -> bool:
-    """Return whether JSON gives a value back as it is, apart from tuples."""
-    if isinstance(value, dict):
-        return all(isinstance(name, str) and is_plain(each) for name, each in value.items())
-    if isinstance(value, list | tuple):
-        return all(map(is_plain, value))
-    return isinstance(value, bool | int | float | str | None)
-
-
 def model_arguments(model: Any) -> dict[str, Any]:
     """Return the names that a model takes besides the number of classes. "**" stands for any name."""
     if hasattr(model, "get_params"):
@@ -203,15 +194,23 @@ def _fit_estimator(estimator: Any, arguments: dict[str, Any], training: Training
     for name, value in fresh.get_params().items():
         if name.endswith("random_state") and value is None:
             fresh.set_params(**{name: training.seed % 2**32})
+        if name.endswith("decision_function_shape"):  # a margin for each class; its `predict` is the same
+            fresh.set_params(**{name: "ovr"})
     fresh.fit(_flattened(training.inputs), training.targets)
 
     def probabilities(inputs: np.ndarray) -> np.ndarray:
+        features = _flattened(inputs)
+        decisions = fresh.predict(features)
+        certain = np.eye(training.classes)[decisions]
         if hasattr(fresh, "predict_proba"):
-            return fresh.predict_proba(_flattened(inputs))
-        if not hasattr(fresh, "decision_function"):
-            return np.eye(training.classes)[fresh.predict(_flattened(inputs))]
-        margins = fresh.decision_function(_flattened(inputs))  # their softmax stands in for probabilities
-        return deferred.special.softmax(margins if margins.ndim == 2 else np.outer(margins, [0, 1]), axis=1)
+            shares = fresh.predict_proba(features)
+        elif hasattr(fresh, "decision_function"):  # the margins' softmax stands in for probabilities
+            margins = fresh.decision_function(features)
+            shares = deferred.special.softmax(margins if margins.ndim == 2 else np.outer(margins, [0, 1]), 1)
+        else:
+            return certain
+        # Its own decision counts, which a threshold or a vote may set against its likeliest class.
+        return np.where((shares.argmax(axis=1) == decisions)[:, None], shares, certain)
 
     return probabilities
 

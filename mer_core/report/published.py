@@ -12,7 +12,8 @@ import pandas as pd
 
 from mer_core.data.catalogue import dataset_name, dataset_title
 from mer_core.data.cells import is_blank, parse_number
-from mer_core.data.names import bare, plain
+from mer_core.data.dataset import benchmark_of
+from mer_core.data.names import bare, class_name, plain
 from mer_core.data.sheets import read_sheets, refuse_slips
 from mer_core.errors import UserError, unknown
 from mer_core.metrics import METRICS
@@ -66,6 +67,7 @@ def _one_source(source: str | Path | pd.DataFrame) -> pd.DataFrame:
         titles = {bare(title): name for name, own in _COLUMNS.items() for title in own}
         table = source.rename(columns=lambda title: titles.get(bare(str(title)), title))
         refuse_slips("the reported table", _COLUMNS, table.columns, map(str, table.columns))
+        _refuse_wide("the reported table", map(str, table.columns.difference(list(_COLUMNS))))
         return _checked(table.reset_index(drop=True), "the reported table")
     if len(shipped := _shipped()[_shipped()["table"] == plain(str(source))]):
         return shipped
@@ -77,7 +79,16 @@ def _one_source(source: str | Path | pd.DataFrame) -> pd.DataFrame:
     if not sheet.rows:
         raise UserError(f"{file} has no rows")
     refuse_slips(str(file), _COLUMNS, sheet.used, sheet.unused)
+    _refuse_wide(str(file), sheet.unused)
     return _checked(pd.DataFrame.from_dict(sheet.rows, orient="index").assign(table=file.name), str(file))
+
+
+def _refuse_wide(source: str, unused: Iterable[str]) -> None:
+    """A paper's table has columns such as "SMIC UF1", whose figures would be lost."""
+    if scores := [title for title in unused if METRICS.keys() & set(re.split(r"[\W_]", plain(title)))]:
+        raise UserError(
+            f"{source} has figures under '{scores[0]}': give each dataset a row, and name it under `dataset`"
+        )
 
 
 def _checked(table: pd.DataFrame, source: str) -> pd.DataFrame:
@@ -183,11 +194,20 @@ def why_apart(rows: pd.DataFrame, reported: pd.DataFrame) -> str:
         return "the measured run held out groups of subjects and not one at a time"
     if rows["brief"].any():
         return "the measured clips were cut brief"
-    if benchmarks and not rows["benchmark"].isin(benchmarks).all():
+    if benchmarks and not (rows["benchmark"].isin(benchmarks).all() and _has_all_its_clips(rows)):
         return "the measured clips or classes are not those of the publication"
     if not rows["as_published"].all():
         return "a measured method departs from its published settings"
     return ""
+
+
+def _has_all_its_clips(rows: pd.DataFrame) -> bool:
+    """Results that were filtered or relabelled still carry the name of the benchmark that was run."""
+    for _, own in rows.groupby(["variant", "seed"]):
+        clips = zip(own["dataset"], own["subject"], own["label"].map(class_name), strict=True)
+        if benchmark_of(list(clips)).partition("/")[0] != own["benchmark"].iloc[0].partition("/")[0]:
+            return False
+    return True
 
 
 def choices_note(variants: Mapping[str, pd.DataFrame]) -> str:

@@ -12,7 +12,7 @@ from mer_core.run import store
 from mer_core.run.execution import Execution
 from mer_core.run.inputs import Sample, prepare
 from mer_core.run.keys import fit_code_key, key_of
-from mer_core.run.own_code import OwnCode
+from mer_core.run.own_code import OwnCode, watching_loaded_models
 from mer_core.run.rehearsal import behaviour_key
 
 
@@ -21,6 +21,7 @@ class Fit:
     stage: Stage
     recipe: str  # the key of the stage's settings, code and precision
     training: Sequence[Sample]
+    seen: frozenset[str] = frozenset()  # by the trained models that a user's code holds or loads
     seed: int = 0
     parent: Fit | None = None  # the pre-training that it starts from
     held_out: Sequence[Sample] = ()
@@ -117,11 +118,15 @@ class Fit:
 
 def fit_on(stage: Stage, clips: Sequence[Clip], execution: Execution) -> Fit:
     """Return the fit to all these clips. They are ordered by content, so renaming files changes nothing."""
-    samples = sorted(prepare(stage.inputs, clips, execution), key=lambda each: (each.clip.digest, each.key))
     mixed = stage.mixed_precision and execution.has_bfloat16()
     own_code = OwnCode(stage)
-    code = [fit_code_key(type(stage)), own_code.key, stage.outside_key(may_download=not execution.dry_run)]
-    if isinstance(stage, Method) and stage.is_own and (stage.uses_device or own_code.modules):
-        classes = len({clip.label for clip in clips})
-        code.append(behaviour_key(stage, samples[0].inputs, classes, len(clips), execution.workers != 0))
-    return Fit(stage, key_of(code, "bfloat16" if mixed else "float32"), samples)
+    with watching_loaded_models() as loaded:
+        samples = prepare(stage.inputs, clips, execution)
+        samples.sort(key=lambda each: (each.clip.digest, each.key))
+        code = [fit_code_key(type(stage)), own_code.key]
+        code.append(stage.outside_key(may_download=not execution.dry_run))
+        if isinstance(stage, Method) and stage.is_own and (stage.uses_device or own_code.modules):
+            classes = len({clip.label for clip in clips})
+            code.append(behaviour_key(stage, samples[0].inputs, classes, len(clips), execution.workers != 0))
+    recipe = key_of(code, "bfloat16" if mixed else "float32")
+    return Fit(stage, recipe, samples, frozenset(own_code.seen | loaded))

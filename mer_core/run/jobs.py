@@ -96,7 +96,23 @@ def do(
         record["probabilities"] = _predict(predictor, job, arrays, stage.rounds)
         record["chosen"] = getattr(predictor, "chosen", "")
         results.append((record, predictor.weights() if job.keep_weights else None))
+        if job.keep_weights and stage.is_own:
+            _require_all_in_weights(stage, predictor, job, arrays)
     return results
+
+
+def _require_all_in_weights(method: Any, predictor: Any, job: Job, arrays: Arrays) -> None:
+    """A model is made again from its weights, and must then be the one that was trained."""
+    inputs = np.stack([arrays[key] for key in job.training[:8]])
+    answers = predictor(inputs)
+    if not np.array_equal(answers, predictor(inputs)):  # it draws at prediction, so answers tell nothing
+        return
+    restored = method.restore(predictor.weights(), max(job.targets) + 1)
+    if not np.allclose(answers, restored(inputs), atol=0.005):  # a GPU rounds otherwise than the CPU
+        raise UserError(
+            f"{method.title} answers differently when it is made again from its weights: "
+            "keep each tensor that it learns or draws in a parameter, or with register_buffer"
+        )
 
 
 def _diverged(job: Job, epoch: int) -> UserError:

@@ -13,7 +13,7 @@ import pickle
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
@@ -41,6 +41,33 @@ _UNCOPYABLE = (io.IOBase, threading.Thread, threading.Lock, type(threading.RLock
 
 class Seen(frozenset[str]):
     """Marks of the clips and people that a trained network has seen. It travels with the network."""
+
+
+_WATCHERS: list[set[str]] = []  # not a context variable, since inputs are made on other threads
+
+
+@contextmanager
+def watching_loaded_models() -> Iterator[set[str]]:
+    """Collect what the models have seen that the user's code loads by itself."""
+    _WATCHERS.append(seen := set[str]())
+    try:
+        yield seen
+    finally:
+        _WATCHERS.pop()
+
+
+def note_loaded(seen: Iterable[str]) -> None:
+    for watcher in _WATCHERS:
+        watcher.update(seen)
+
+
+def is_plain(value: Any) -> bool:
+    """Return whether JSON gives a value back as it is, apart from tuples."""
+    if isinstance(value, dict):
+        return all(isinstance(name, str) and is_plain(each) for name, each in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    return isinstance(value, bool | int | float | str | None)
 
 
 def is_own_place(place: str | None) -> bool:
@@ -264,6 +291,22 @@ def imported_afresh(late_imports: Mapping[str, str]) -> Iterator[None]:
             raise UserError(f"{name} was edited during this run, or differs on a worker: start again")
     set_aside = {name: sys.modules.pop(name) for name in late_imports if name in sys.modules}
     try:
+        for name, module in set_aside.items():
+            _require_as_in_its_file(module, importlib.import_module(name))
         yield
     finally:
+        for name in late_imports:
+            sys.modules.pop(name, None)
         sys.modules.update(set_aside)
+
+
+def _require_as_in_its_file(module: ModuleType, afresh: ModuleType) -> None:
+    """A value that was set from outside, as by `config.dropout = 0.3`, would be lost."""
+    for name, value in vars(module).items():
+        if name.startswith("_") or not is_plain(value):
+            continue
+        if repr(value) != repr(vars(afresh).get(name, value)):
+            raise UserError(
+                f"{module.__name__}.{name} is not what its file says, and a function of yours imports that "
+                "module from the file: import it outside the function, or reload it"
+            )

@@ -46,10 +46,17 @@ def behaviour_key(method: Method, example: np.ndarray, classes: int, clips: int,
         try:
             with imported_afresh(code.late_imports), _seeded_apart(quietly):
                 *_, predictor = islice(copy.fit(training, "cpu"), 2)
-                return _key_of_learning(predictor, noise_like(example, _CLIPS_A_CLASS))
+                return key_of(_key_of_learning(predictor, noise_like(example, _CLIPS_A_CLASS)), _rates(copy))
         except Exception:  # if it is a fault, the real fit reports it
             continue
     return secrets.token_hex(16)  # we cannot tell what it does, so nothing stored may stand for it
+
+
+def _rates(method: Method) -> list[float]:
+    """Return a network's whole schedule, of which two steps show only the start."""
+    if not hasattr(method, "rate_factor"):
+        return []
+    return [float(method.rate_factor(quarter / 4)) for quarter in range(4 * method.rounds)]
 
 
 def _key_of_learning(predictor: Any, inputs: np.ndarray) -> str:

@@ -19,13 +19,13 @@ from mer_core.errors import UserError
 from mer_core.face.crop import CROP_HEIGHT, CROP_WIDTH
 from mer_core.files import require_ours, write_atomically
 from mer_core.methods.base import Method, Predictor, Weights
-from mer_core.methods.custom import Custom, is_plain, model_arguments
+from mer_core.methods.custom import Custom, model_arguments
 from mer_core.methods.registry import METHODS, method_named
 from mer_core.results import curves_of
 from mer_core.run import store
 from mer_core.run.fits import Fit
 from mer_core.run.keys import key_of
-from mer_core.run.own_code import OwnCode, Seen
+from mer_core.run.own_code import OwnCode, Seen, imported_afresh, is_plain, note_loaded
 from mer_core.run.tasks import versions
 from mer_core.settings import Settings
 from mer_core.video import fingerprints
@@ -118,7 +118,7 @@ class Model:
             versions=versions(),
         )
         samples = [*fit.training, *(fit.parent.training if fit.parent else ())]
-        seen = OwnCode(method).seen.union(*(marks_of(sample.clip) for sample in samples))
+        seen = fit.seen.union(*(marks_of(sample.clip) for sample in samples))
         return cls(card, method, fit.weights, seen, fit)
 
     @cached_property
@@ -128,10 +128,14 @@ class Model:
     @cached_property
     def predictor(self) -> Predictor:
         # Not `self.weights`, which would keep a second copy of a large network.
-        predictor: Any = self.method.restore(self._load(), len(self.classes))
+        predictor = self._restored()
         for part in predictor.network.modules() if hasattr(predictor, "network") else ():
             part.mer_seen = self._seen
         return predictor
+
+    def _restored(self) -> Any:
+        with imported_afresh(OwnCode(self.method).late_imports):
+            return self.method.restore(self._load(), len(self.classes))
 
     @property
     def network(self) -> Any:
@@ -159,8 +163,8 @@ class Model:
         """Write the model to a file. Only another model's file is ever replaced."""
         prints = self._fingerprints
         if self._fit and self.method.is_own:
-            sample, predictor = self._fit.training[0], self.method.restore(self._load(), len(self.classes))
-            prints = fingerprints.take(self.method.inputs, predictor, sample.clip, sample.inputs)
+            sample = self._fit.training[0]
+            prints = fingerprints.take(self.method.inputs, self._restored(), sample.clip, sample.inputs)
         notes = {
             _NOTE: self.card.model_dump_json(),
             "seen": json.dumps(sorted(self._seen)),
@@ -253,7 +257,8 @@ def load_model(file: str | Path, method: Method | None = None) -> Model:
         )
     card = Card(**written)
     method = _built_in(card, method) if card.built_in else _own(card, method)
-    model = Model(card, method, lambda: weights, json.loads(notes.get("seen", "[]")))
+    note_loaded(seen := json.loads(notes.get("seen", "[]")))
+    model = Model(card, method, lambda: weights, seen)
     try:
         _ = model.predictor
     except RuntimeError, KeyError, TypeError:
