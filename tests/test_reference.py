@@ -232,8 +232,10 @@ def test_the_study_judges_every_claim_on_a_few_real_clips(shared, mer, tmp_path)
     assert index.index("PEDFE holds no micro-expressions") < index.index("The papers' claims")
     assert index.index("ran at 32 × 32 pixels") < index.index("What was found") and "Miolla" in index
     ledgers = pd.concat(pd.read_csv(file) for file in out.glob("tables/*-ledger.csv"))
-    assert ledgers.groupby("claim")["data"].nunique().tolist() == [2] * 18
-    assert ledgers["data"].str.endswith("2 folds").all() and ledgers["data"].str.contains("brief").sum() == 18
+    judged_on = ledgers.groupby("claim")["data"].nunique()
+    assert judged_on.pop("It runs in real time") == 1  # brief clips are not timed
+    assert judged_on.tolist() == [2] * 17
+    assert ledgers["data"].str.endswith("2 folds").all() and ledgers["data"].str.contains("brief").sum() == 17
     assert ledgers["verdict"].str.match("supported|contradicted|too few people").all()
     whole = pd.read_csv(out / "tables/09-comparison-controls-2.csv", index_col="row")
     sheet = pd.read_csv(tmp_path / "few/Supplemental_Material_T1.csv", index_col="PEDFE_code")
