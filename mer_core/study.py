@@ -142,9 +142,12 @@ class Study:
             **options,
         }
         results = self._planning(lambda: loso.evaluate(variants, datasets, **options))
-        own = self._note(*(each for method in methods for each in candidates_of(method)))
-        if any(method.changes().keys() - method.left_open for method in own):
-            results["as_published"] = False  # a row's name stands for other settings than in the paper
+        candidates = [each for method in methods for each in candidates_of(method)]
+        for dataset in datasets:
+            ran = [each for each in candidates if isinstance(each, Method) and not lacks(each, dataset)]
+            if any(method.changes().keys() - method.left_open for method in self._note(*ran)):
+                # A row's name stands for other settings than in the paper.
+                results.loc[results["data"] == dataset.title, "as_published"] = False
         if notes := results.attrs.get("notes"):
             attachments.note(trained=sorted(notes.trained_with))
         return results

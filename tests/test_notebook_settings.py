@@ -122,6 +122,15 @@ def test_a_methods_name_stands_for_the_params_method_in_every_call_of_a_study(tm
     assert study.inputs("dual-branch", dataset).shape[-1] == study.params.dual_branch.size
 
 
+def test_a_method_that_was_left_out_does_not_mark_the_rows_of_others(tmp_path):
+    inputs = np.random.default_rng(0).random((8, 3, 28, 28), np.float32)
+    np.savez(tmp_path / "flow.npz", x=inputs, label=np.arange(8) % 2, subject=np.arange(8) // 4 + 10)
+    data = [trees.table(tmp_path / "filmed"), tmp_path / "flow.npz"]
+    given = {"data": data, "workers": 0, "dual_branch": {"size": 16, "epochs": 1}}
+    results = Study(load_params(None, given)).evaluate(["dual-branch", "bi-woof"])
+    assert results.groupby("data")["as_published"].any().to_dict() == {"clips": False, "flow": True}
+
+
 @pytest.mark.parametrize(
     "options", ["--epochs 2 --set epochs=3", "--set epochs=3 --choose epochs=[1,2]"], ids=["set", "choose"]
 )
