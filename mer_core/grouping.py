@@ -97,6 +97,8 @@ def split_runs(results: pd.DataFrame) -> dict[str, dict[str, pd.DataFrame]]:
         if "clip" in rows and rows.duplicated(["dataset", "subject", "clip", "seed"]).any():
             remedy = "keep one epoch" if "epoch" in rows else "give each variant its own name"
             raise UserError(f"{name} predicts a clip twice in one seed: {remedy}")
+        if rows.groupby("seed").size().nunique() > 1:
+            raise UserError(f"the seeds of {name} hold different clips: leave the unfinished seed out")
         if name in runs.setdefault(data, {}) or _shares_folds(rows):
             raise UserError(f"{name} on {data} holds separate runs: give each its own `data` or `variant`")
         runs[data][name] = rows

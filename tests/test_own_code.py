@@ -1,6 +1,7 @@
 """Whatever a user's code reads or keeps, no fold is stale and none learns from another."""
 
 import copy
+import functools
 import importlib
 import sys
 from dataclasses import replace
@@ -168,7 +169,7 @@ def test_a_model_that_has_seen_the_test_subjects_is_no_starting_point(tmp_path):
     assert run(tuned, others)[1] == 3
 
 
-@pytest.mark.parametrize("place", ["network", "input"])
+@pytest.mark.parametrize("place", ["network", "input", "stored input", "cached input"])
 def test_nor_is_one_that_the_method_loads_by_itself(place, tmp_path):
     dataset, parent = noise(tmp_path), Custom(model=linear, sees=raw, epochs=1)
     train(parent, dataset, workers=0).save(file := tmp_path / "parent.mer")
@@ -181,12 +182,19 @@ def test_nor_is_one_that_the_method_loads_by_itself(place, tmp_path):
     def answers(clip):
         return list(load_model(file, parent).predict(clip).values())
 
-    methods = {
-        "network": parent.but(model=network),
-        "input": Custom(model=LogisticRegression(), sees=answers),
-    }
-    with pytest.raises(UserError, match="trained on 3 of the test subjects"):
-        run(methods[place], dataset)
+    @functools.cache
+    def loaded_once():
+        return load_model(file, parent)
+
+    def cached_answers(clip):
+        return list(loaded_once().predict(clip).values())
+
+    inputs = {"input": answers, "stored input": Stored(answers), "cached input": cached_answers}
+    methods = {name: Custom(model=LogisticRegression(), sees=each) for name, each in inputs.items()}
+    methods["network"] = parent.but(model=network)
+    for _ in range(2):  # the second time, inputs are stored and caches are full
+        with pytest.raises(UserError, match="trained on 3 of the test subjects"):
+            run(methods[place], dataset)
     assert run(methods[place], noise(tmp_path, "others", seed=1))[1] == 3
 
 

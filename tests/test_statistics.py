@@ -169,6 +169,12 @@ def test_filtered_results_no_longer_stand_beside_reported_figures(kept):
     assert "reported" not in repr(measured) and "not those of the publication" in apart.note
 
 
+@pytest.mark.parametrize("table", [score_table, paper_table])
+def test_seeds_that_hold_different_clips_are_not_averaged(table):
+    with pytest.raises(UserError, match="seeds of mine hold different clips"):
+        table(results_of("mine", 0.5, seeds=2).query("seed == 0 or subject > 0"))
+
+
 def test_a_score_at_chance_and_a_tie_are_said_to_be_so():
     good, blind = results_of("good", 0.95, 14), results_of("blind", 0, 14)
     cells = score_table(pd.concat([good, blind]))[0].frame["UF1"]

@@ -12,7 +12,7 @@ from mer_core.run import store
 from mer_core.run.execution import Execution
 from mer_core.run.inputs import Sample, prepare
 from mer_core.run.keys import fit_code_key, key_of
-from mer_core.run.own_code import OwnCode, watching_loaded_models
+from mer_core.run.own_code import OwnCode, copy_of, imported_afresh, watching_loaded_models
 from mer_core.run.rehearsal import behaviour_key
 
 
@@ -122,6 +122,10 @@ def fit_on(stage: Stage, clips: Sequence[Clip], execution: Execution) -> Fit:
     own_code = OwnCode(stage)
     with watching_loaded_models() as loaded:
         samples = prepare(stage.inputs, clips, execution)
+        if (input_code := OwnCode(stage.inputs)).loads_models:
+            # The store or the user's own cache may have spared it the loading, which a new copy must do.
+            with imported_afresh(input_code.late_imports):
+                copy_of(stage.inputs, input_code)(clips[0].unlabelled(stage.inputs.reads_annotated_units))
         samples.sort(key=lambda each: (each.clip.digest, each.key))
         code = [fit_code_key(type(stage)), own_code.key]
         code.append(stage.outside_key(may_download=not execution.dry_run))

@@ -92,6 +92,7 @@ class OwnCode:
         self.modules: set[str] = set()  # that hold its objects
         self.late_imports: dict[str, str] = {}  # each module's name, and the key of its source
         self.seen: set[str] = set()  # by the trained networks that it holds
+        self.loads_models = False
         self._described: dict[int, tuple[int, Any]] = {}
         self.key = key_of(self._describe(thing), self.late_imports)
 
@@ -109,6 +110,7 @@ class OwnCode:
         if isinstance(thing, set | frozenset):
             return sorted(map(self._describe, thing), key=str)
         if isinstance(thing, type | FunctionType) and _is_library(thing.__module__):
+            self.loads_models |= thing.__name__ == "load_model"
             return f"{thing.__module__}.{thing.__qualname__}"
         if isinstance(thing, ModuleType) and _is_library(thing.__name__):
             return thing.__name__
@@ -135,6 +137,7 @@ class OwnCode:
             case FunctionType():
                 return self._function_parts(thing)
             case CodeType():
+                self.loads_models |= "load_model" in thing.co_names
                 return (
                     thing.co_code,
                     thing.co_consts,
