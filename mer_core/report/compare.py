@@ -10,13 +10,13 @@ import pandas as pd
 
 from mer_core.data.catalogue import SYNTHETIC, dataset_title
 from mer_core.data.cells import as_values, is_blank, parse_number
-from mer_core.data.dataset import benchmark_of
 from mer_core.data.entries import parse_yes
 from mer_core.data.names import class_name, loose, plain, without_decimals
 from mer_core.data.people import identify, person_key
 from mer_core.data.sheets import ANNOTATIONS, read_sheets, refuse_slips
 from mer_core.errors import UserError, unknown
 from mer_core.grouping import DEFAULT_FACTS, HELD_OUT, brief_mark
+from mer_core.report.published import benchmark_in
 from mer_core.report.runs import saved_facts
 
 _REQUIRED = ("subject", "clip", "label", "predicted")
@@ -216,9 +216,8 @@ def _joined(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
                 results.loc[rows.index, fact] = rows[fact].any()
             results.loc[rows.index, "protocol"] = " / ".join(filter(None, rows["protocol"].unique()))
         results.loc[rows.index, "data"] = _title(rows)
-        clips = rows.drop_duplicates(_CLIP)
-        found = zip(clips["dataset"], clips["subject"], clips["label"].map(class_name), strict=True)
-        results.loc[rows.index, "benchmark"] = rows["benchmark"].fillna(benchmark_of(list(found)))
+        benchmark = benchmark_in(rows.drop_duplicates(_CLIP))
+        results.loc[rows.index, "benchmark"] = rows["benchmark"].fillna(benchmark)
     return results
 
 

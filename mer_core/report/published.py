@@ -201,11 +201,16 @@ def why_apart(rows: pd.DataFrame, reported: pd.DataFrame) -> str:
     return ""
 
 
+def benchmark_in(rows: pd.DataFrame) -> str:
+    """Return the published benchmark that has the counts of these rows, which hold each clip once."""
+    clips = zip(rows["dataset"], rows["subject"], rows["label"].map(class_name), strict=True)
+    return benchmark_of(list(clips))
+
+
 def _has_all_its_clips(rows: pd.DataFrame) -> bool:
     """Results that were filtered or relabelled still carry the name of the benchmark that was run."""
     for _, own in rows.groupby(["variant", "seed"]):
-        clips = zip(own["dataset"], own["subject"], own["label"].map(class_name), strict=True)
-        if benchmark_of(list(clips)).partition("/")[0] != own["benchmark"].iloc[0].partition("/")[0]:
+        if benchmark_in(own).partition("/")[0] != own["benchmark"].iloc[0].partition("/")[0]:
             return False
     return True
 

@@ -95,19 +95,20 @@ def do(
     for job, predictor, record in zip(jobs, predictors, records, strict=True):
         record["probabilities"] = _predict(predictor, job, arrays, stage.rounds)
         record["chosen"] = getattr(predictor, "chosen", "")
-        results.append((record, predictor.weights() if job.keep_weights else None))
-        if job.keep_weights and stage.is_own:
-            _require_all_in_weights(stage, predictor, job, arrays)
+        weights = predictor.weights() if job.keep_weights else None
+        if weights is not None and stage.is_own:
+            _require_all_in_weights(stage, predictor, weights, job, arrays)
+        results.append((record, weights))
     return results
 
 
-def _require_all_in_weights(method: Any, predictor: Any, job: Job, arrays: Arrays) -> None:
+def _require_all_in_weights(method: Any, predictor: Any, weights: Weights, job: Job, arrays: Arrays) -> None:
     """A model is made again from its weights, and must then be the one that was trained."""
     inputs = np.stack([arrays[key] for key in job.training[:8]])
     answers = predictor(inputs)
     if not np.array_equal(answers, predictor(inputs)):  # it draws at prediction, so answers tell nothing
         return
-    restored = method.restore(predictor.weights(), max(job.targets) + 1)
+    restored = method.restore(weights, max(job.targets) + 1)
     if not np.allclose(answers, restored(inputs), atol=0.005):  # a GPU rounds otherwise than the CPU
         raise UserError(
             f"{method.title} answers differently when it is made again from its weights: "
