@@ -16,10 +16,10 @@ import cv2
 import numpy as np
 
 from mer_core import spot
-from mer_core.data.footage import open_footage
 from mer_core.face.alignment import without_head
 from mer_core.face.crop import face_windows
-from mer_core.video.spotting_scores import spotting_scores
+from mer_core.lab.data.footage import open_footage
+from mer_core.lab.video.truth import spotting_scores
 
 FPS, SECONDS = 30, 60
 CONDITIONS = ("tripod", "drift", "dim")

@@ -19,7 +19,7 @@ import torch
 
 import mer_core as mer
 from mer_core import cli
-from mer_core.report.display import Figures, saved
+from mer_core.lab.report.figures import Figures, saved
 
 TIMED: set[str] = set()
 

@@ -6,18 +6,15 @@ from itertools import combinations
 import cv2
 import numpy as np
 
-from mer_core import deferred
 from mer_core.errors import UserError
 from mer_core.face.alignment import without_head
-from mer_core.magnification import ALPHAS, BAND, GAINS, motion_signal
+from mer_core.magnification import ALPHAS, BAND, GAINS, add_motion, motion_signal
 
 PAIR_THRESHOLD = 0.5  # of the largest score
 
 
 def accumulate(frames: np.ndarray, threshold: float = PAIR_THRESHOLD) -> np.ndarray:
     """Return the paper's accumulation image, stretched over 0..255.
-
-    This is the definition. `fast/accumulation.py` gives the same image many times sooner.
 
     Parameters
     ----------
@@ -27,11 +24,19 @@ def accumulate(frames: np.ndarray, threshold: float = PAIR_THRESHOLD) -> np.ndar
     """
     pairs = list(combinations(frames, 2))
     scores = np.array([cv2.norm(first, second, cv2.NORM_L1) for first, second in pairs])
-    total = np.zeros(frames.shape[1:], np.float32)
+    total = np.zeros(frames.shape[1:], np.int64)
     for (first, second), score in zip(pairs, scores, strict=True):
         if score >= threshold * scores.max():
             total += cv2.absdiff(first, second)
-    return 255 * (total - total.min()) / max(np.ptp(total), 1)
+    total -= total.min()
+    return (total * (255 / max(int(total.max()), 1))).astype(np.float32)
+
+
+def image_at(frames: np.ndarray, motion: np.ndarray, alpha: float, threshold: float) -> np.ndarray:
+    return accumulate(add_motion(frames, motion, alpha), threshold)
+
+
+quick_image_at = image_at  # the lab puts a compiled twin here, which gives the same bits many times sooner
 
 
 def accumulation_images(
@@ -47,7 +52,6 @@ def accumulation_images(
     Parameters
     ----------
     frames : array of shape (T, H, W), uint8
-    fps : float
     alphas : sequence of float
         The magnification factors.
     band, gains
@@ -61,8 +65,8 @@ def accumulation_images(
     """
     if frames.ndim != 3 or frames.dtype != np.uint8:
         raise UserError(f"frames must be grey uint8 of shape (T, H, W), not {frames.dtype} {frames.shape}")
-    fast, motion = deferred.fast_accumulation, motion_signal(frames, fps, band, gains)
-    return np.stack([fast.accumulate(fast.add_motion(frames, motion, alpha), threshold) for alpha in alphas])
+    motion = motion_signal(frames, fps, band, gains)
+    return np.stack([quick_image_at(frames, motion, alpha, threshold) for alpha in alphas])
 
 
 def directed_images(frames: np.ndarray, size: int, windows: Sequence[float] = (2, 4)) -> np.ndarray:
@@ -86,7 +90,8 @@ def movement_and_edges(frames: np.ndarray, size: int) -> np.ndarray:
     """
     pixels = np.stack([100 * frame / (_blur(frame, 10) + 10) for frame in frames.astype(np.float32)])
     start, peak = _start_and_peak(pixels, PAIR_THRESHOLD)
-    places = np.indices(start.shape, np.float32)[::-1].transpose(1, 2, 0).copy()  # each pixel's x and y
+    rows, columns = np.indices(start.shape, np.float32)
+    places = np.dstack([columns, rows])  # each pixel's x and y
     movement = np.zeros_like(places)
     for blur in (2, 1, 0):
         undone = cv2.remap(peak, places + movement, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
@@ -120,9 +125,8 @@ def _edges(image: np.ndarray, size: int) -> np.ndarray:
     slopes = [(slope_x + slope_y) / 2**0.5, (slope_x - slope_y) / 2**0.5, slope_x, slope_y]
     edges = np.stack([_blur(abs(slope), 2) for slope in slopes])
     edges /= 2 * (_blur(edges.mean(axis=0), 6) + 0.3 * edges.mean()) + 1e-6
-    return np.stack([cv2.resize(each, (size, size), interpolation=cv2.INTER_AREA) for each in edges]).clip(
-        0, 1
-    )
+    small = [cv2.resize(each, (size, size), interpolation=cv2.INTER_AREA) for each in edges]
+    return np.stack(small).clip(0, 1)
 
 
 def _lucas_kanade(before: np.ndarray, after: np.ndarray, window: float) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any
 
 
 class UserError(ValueError):
@@ -10,38 +9,6 @@ class UserError(ValueError):
 
     def _render_traceback_(self) -> list[str]:  # IPython's hook
         return [str(self)]
-
-
-class DryRun(UserError):
-    """A dry run has said what it would train, and goes no further."""
-
-    def __init__(self, message: str = "This is a dry run.", costs: Any = None, guesses: Any = None) -> None:
-        super().__init__(message)
-        self.costs, self.guesses = costs or {}, guesses
-
-
-class Stopped(KeyboardInterrupt):
-    """The user has stopped a run."""
-
-    def _render_traceback_(self) -> list[str]:
-        return ["Stopped. Finished folds are kept, so running again goes on from here."]
-
-
-class CannotWrite(UserError):
-    """The disk's fault, and no clip's."""
-
-
-class Skipped(UserError):
-    """Raise it in a notebook that cannot use the given data. The report then says what the page needs.
-
-    Parameters
-    ----------
-    lacking : str
-        It completes the sentence "it needs …".
-    """
-
-    def __init__(self, lacking: str) -> None:
-        super().__init__(f"it needs {lacking}")
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -1,43 +1,97 @@
-"""Leave-one-subject-out (LOSO) evaluation, and training on all clips.
+"""Leave-one-subject-out (LOSO): who is held out, and the loop over the folds.
 
 A fold trains on everybody but one subject, and then predicts that subject's clips. The fit never receives
 them, so nothing about a test subject can steer training, an epoch or a threshold. Where the subjects are
 too many for that, a fold holds out a group of them.
 """
 
+import hashlib
+import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
-from mer_core import results
-from mer_core.data.catalogue import dataset_name
-from mer_core.data.dataset import Dataset
-from mer_core.errors import DryRun, UserError, unknown
-from mer_core.methods.base import Method
-from mer_core.results import Run
-from mer_core.run import estimates
-from mer_core.run.backlog import unfinished
-from mer_core.run.execution import Execution
-from mer_core.run.fits import Fit, fit_on
-from mer_core.run.inputs import one_run
-from mer_core.run.scheduler import run
-from mer_core.selection import Best, candidates_of, inner_folds, winners
-from mer_core.variants import Variant, as_method, pair_up
-from mer_core.video.model import Model, marks_of
-
-Folds = int | Mapping[str, int] | None  # for all datasets, or for some by name. None is LOSO.
+from mer_core.clips import Clip
+from mer_core.errors import UserError, unknown
+from mer_core.methods.base import Method, Stage, TrainingSet, Weights
 
 
-def fit_to_all(method: Method, dataset: Dataset, execution: Execution) -> Fit:
-    """Return the fit to a whole dataset, with the pre-training that it starts from."""
-    fit = fit_on(method, dataset.require_sound().clips, execution)
-    if not method.pretraining:
-        return fit
-    return replace(fit, parent=fit_on(method.pretraining, dataset.pretraining or dataset.clips, execution))
+def leave_one_subject_out(
+    method: Method, clips: Sequence[Clip], seed: int = 0, folds: int | None = None, device: str = "cpu"
+) -> pd.DataFrame:
+    """Predict every clip with a model that never saw its subject, and return a row for each clip.
+
+    This is the plain loop: one fold after another, with nothing stored. `evaluate` runs the same folds in
+    parallel, and first checks the data for copies of a clip.
+
+    Parameters
+    ----------
+    seed : int
+        Each fold's random numbers come from it.
+    folds : int
+        Hold the subjects out in so many groups, in place of one at a time.
+    device : str
+        Where a network trains, as torch names it.
+    """
+    if not isinstance(method, Method) or method.is_own:
+        raise UserError("the plain loop takes a built-in method, such as DualBranch(): else use `evaluate`")
+    clips = sorted(clips, key=lambda clip: clip.digest)  # so that names and their order cannot matter
+    classes, groups = sorted({clip.label for clip in clips}), held_out_people(clips, folds=folds)
+    if len(groups) < 2 or len(classes) < 2:
+        raise UserError("leaving one subject out needs two subjects and two classes")
+
+    def on_all_clips(stage: Stage, parent: Fold | None = None) -> Fold:
+        return Fold(stage, [Sample(clip, stage.inputs.of(clip)) for clip in clips], seed, parent)
+
+    whole = on_all_clips(method, on_all_clips(method.pretraining) if method.pretraining else None)
+    rows = []
+    for people in groups:
+        fold, pretrained = whole.holding_out(people), None
+        if method.pretraining and fold.parent:
+            frames = [sample.inputs for sample in fold.parent.training]
+            *_, last_epoch = method.pretraining.fit(frames, fold.parent.random_seed, device)
+            pretrained = last_epoch.weights()
+        training = fold.training_set(np.stack([sample.inputs for sample in fold.training]), pretrained)
+        *_, predictor = method.fit(training, device)
+        probabilities = predictor(np.stack([sample.inputs for sample in fold.held_out]))
+        rows += fold.predictions(probabilities.tolist(), classes)
+    return pd.DataFrame(rows).sort_values(["dataset", "subject", "clip"], ignore_index=True)
+
+
+def held_out_people(
+    clips: Iterable[Clip], hold_out: str = "subject", folds: int | None = None
+) -> list[set[str]]:
+    """Return the people whom each fold holds out: one subject, one of so many groups, or one dataset."""
+    if hold_out not in ("subject", "dataset"):
+        raise UserError(unknown("unit to hold out", hold_out, ["subject", "dataset"]))
+    if folds is not None:
+        if hold_out == "dataset":
+            raise UserError("folds are groups of subjects, so they cannot go with holding out datasets")
+        return _in_groups(list(clips), folds)
+    people = defaultdict(set)
+    for clip in clips:
+        people[clip.person if hold_out == "subject" else clip.dataset].add(clip.person)
+    return [people[name] for name in sorted(people)]
+
+
+def _in_groups(clips: Sequence[Clip], folds: int) -> list[set[str]]:
+    """Neither labels nor names have a say: subjects with equally many clips go by their clips' content."""
+    sizes = Counter(clip.person for clip in sorted(clips, key=lambda clip: clip.digest))
+    if not isinstance(folds, Integral) or not 2 <= folds <= len(sizes):
+        data = " + ".join(sorted({clip.dataset for clip in clips}))
+        raise UserError(
+            f"{data} has {len(sizes)} subjects, so folds must be a whole number from 2 to that, not {folds!r}"
+        )
+    groups: list[set[str]] = [set() for _ in range(folds)]
+    for person, group in zip(sizes, even_groups(list(sizes.values()), folds), strict=True):
+        groups[group].add(person)
+    return groups
 
 
 def even_groups(sizes: Sequence[int], count: int) -> list[int]:
@@ -49,247 +103,84 @@ def even_groups(sizes: Sequence[int], count: int) -> list[int]:
     return groups
 
 
-def held_out_people(dataset: Dataset, hold_out: str = "subject", folds: int | None = None) -> list[set[str]]:
-    """Return the people whom each fold holds out: one subject, one of so many groups, or one dataset."""
-    if hold_out not in ("subject", "dataset"):
-        raise UserError(unknown("unit to hold out", hold_out, ["subject", "dataset"]))
-    if folds is not None:
-        if hold_out == "dataset":
-            raise UserError("folds are groups of subjects, so they cannot go with holding out datasets")
-        return _in_groups(dataset, folds)
-    people = defaultdict(set)
-    for clip in dataset:
-        people[clip.person if hold_out == "subject" else clip.dataset].add(clip.person)
-    return [people[name] for name in sorted(people)]
+def subject_groups(subjects: np.ndarray, count: int) -> list[np.ndarray]:
+    """Return inner folds: the clip positions of up to `count` even groups of whole subjects."""
+    from sklearn.model_selection import GroupKFold
+
+    if (count := min(count, len(set(subjects)))) < 2:
+        return []
+    return [held_out for _, held_out in GroupKFold(count).split(subjects, groups=subjects)]
 
 
-def _in_groups(dataset: Dataset, folds: int) -> list[set[str]]:
-    """Neither labels nor names have a say: subjects with equally many clips go by their clips' content."""
-    sizes = Counter(clip.person for clip in sorted(dataset, key=lambda clip: clip.digest))
-    if not isinstance(folds, Integral) or not 2 <= folds <= len(sizes):
-        raise UserError(
-            f"{dataset.title} has {len(sizes)} subjects, so folds must be a whole number from 2 to that, "
-            f"not {folds!r}"
-        )
-    groups: list[set[str]] = [set() for _ in range(folds)]
-    for person, group in zip(sizes, even_groups(list(sizes.values()), folds), strict=True):
-        groups[group].add(person)
-    return groups
+@dataclass(frozen=True, eq=False)
+class Sample:
+    clip: Clip
+    inputs: np.ndarray
 
 
-def plan_folds(
-    method: Method,
-    dataset: Dataset,
-    seeds: Iterable[int],
-    execution: Execution,
-    hold_out: str = "subject",
-    folds: int | None = None,
-) -> list[Fit]:
-    """Return a fit for each seed and each fold."""
-    groups = held_out_people(dataset.require_sound(), hold_out, folds)
-    if len(groups) < 2 or len(dataset.classes) < 2:
-        raise UserError(
-            f"leaving one {hold_out} out needs two {hold_out}s and two classes, unlike {dataset!r}"
-        )
-    whole = fit_to_all(method, dataset, execution)
-    if whole.seen and (met := {clip.person for clip in dataset if marks_of(clip) & whole.seen}):
-        raise UserError(
-            f"{method.title} starts from a model that was trained on {len(met)} of the test subjects, such "
-            f"as {min(met)}: train that model on other people"
-        )
-    planned = [replace(whole.holding_out(people), number=at) for at, people in enumerate(groups)]
-    if dataset.pretrains_across_sources:
-        planned = list(map(_pretrained_on_other_sources, planned))
-    return [fold.seeded(seed) for seed in seeds for fold in planned]
+@dataclass(frozen=True, eq=False)
+class Fold[Each: Sample]:
+    """A method or its pre-training, the clips that it learns from, and those that it then predicts."""
 
+    stage: Stage
+    training: Sequence[Each]
+    seed: int = 0
+    parent: Self | None = None  # the pre-training that it starts from
+    held_out: Sequence[Each] = ()
 
-def _pretrained_on_other_sources(fold: Fit) -> Fit:
-    """Leave the test subjects' whole datasets out of pre-training, so that many folds share one."""
-    if not fold.parent:
-        return fold
-    sources = {sample.clip.dataset for sample in fold.held_out}
-    parent = fold.parent.holding_out(
-        {each.clip.person for each in fold.training if each.clip.dataset in sources}
-    )
-    return replace(fold, parent=parent) if parent.training else fold
+    def holding_out(self, people: Collection[str]) -> Self:
+        """Return the fold, and its pre-training, on everybody else. It predicts these people's clips."""
+        others = [sample for sample in self.training if sample.clip.person not in people]
+        theirs = [sample for sample in self.training if sample.clip.person in people]
+        parent = self.parent.holding_out(people) if self.parent else None
+        return replace(self, training=others, held_out=() if self.is_pretraining else theirs, parent=parent)
 
+    def seeded(self, seed: int) -> Self:
+        return replace(self, seed=seed, parent=self.parent.seeded(seed) if self.parent else None)
 
-def folds_for(dataset: Dataset, folds: Folds) -> int | None:
-    """Return one dataset's number of folds. A composite takes the smallest that is given for its parts."""
-    if not isinstance(folds, Mapping):
-        return folds
-    return min((count for name, count in folds.items() if dataset.is_called(name)), default=None)
+    @property
+    def is_pretraining(self) -> bool:
+        return not isinstance(self.stage, Method)
 
+    @property
+    def people(self) -> set[str]:
+        """Those whom it holds out."""
+        return {sample.clip.person for sample in self.held_out}
 
-def check_folds(datasets: Sequence[Dataset], folds: Folds) -> None:
-    """Refuse folds that fit none of these datasets. A known dataset need not be among them."""
-    for name in folds if isinstance(folds, Mapping) else ():
-        if not dataset_name(name) and not any(dataset.is_called(name) for dataset in datasets):
-            known = [source.name for dataset in datasets for source in dataset.sources]
-            raise UserError(f"folds: {unknown('dataset', name, known)}")
+    @cached_property
+    def classes(self) -> list[str]:
+        """Those of the training clips. A class that only the held-out subject has stays unknown."""
+        return [] if self.is_pretraining else sorted({sample.clip.label for sample in self.training})
 
+    @cached_property
+    def targets(self) -> list[int]:
+        return [self.classes.index(sample.clip.label) for sample in self.training] if self.classes else []
 
-def pretrains(methods: Iterable[Method | Best]) -> bool:
-    return any(candidate.pretraining for method in methods for candidate in candidates_of(method))
+    @cached_property
+    def subjects(self) -> list[int]:
+        """They are numbered as they appear, so that their names cannot matter."""
+        numbers: dict[str, int] = {}
+        return [numbers.setdefault(sample.clip.person, len(numbers)) for sample in self.training]
 
+    @cached_property
+    def random_seed(self) -> int:
+        """It comes from the seed and the training clips alone, so the order of work cannot matter."""
+        origin = [self.seed, self.stage.name, [sample.clip.digest for sample in self.training]]
+        return int(hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:15], 16)
 
-def check_pretraining(datasets: Iterable[Dataset], methods: Sequence[Method | Best]) -> None:
-    """Refuse clips to pre-train on that no method would use."""
-    if any(dataset.pretraining for dataset in datasets) and not pretrains(methods):
-        titles = ", ".join(dict.fromkeys(method.title for method in methods))
-        raise UserError(f"pretrained_on has no effect on {titles}: only MADFN with a mask pre-trains")
+    def training_set(self, inputs: np.ndarray, pretrained: Weights | None = None) -> TrainingSet:
+        """Return all that the fit is told. `inputs` has a row for each training clip."""
+        targets, subjects = np.array(self.targets, int), np.array(self.subjects)
+        return TrainingSet(inputs, targets, len(self.classes), self.random_seed, pretrained, subjects)
 
-
-@one_run()
-def evaluate(
-    methods: Variant | Iterable[Variant] | Mapping[str, Variant],
-    data: Dataset | Iterable[Dataset],
-    seeds: int | Iterable[int] = 1,
-    hold_out: str = "subject",
-    every_epoch: bool = False,
-    keep_weights: Callable[[str, Fit], bool] | None = None,
-    folds: Folds = None,
-    **execution: Any,
-) -> pd.DataFrame:
-    """Predict every clip with a model that never saw its subject.
-
-    Parameters
-    ----------
-    methods : Method, Best, a built-in method's name, or a list or dict of them
-        A dict's keys name the variants. An oracle is joined by its control.
-    data : Dataset, or a list of them
-        Each is evaluated by itself, with the methods that can use it.
-    seeds : int or list of int
-        How many times to repeat the run, or with which seeds.
-    hold_out : "subject" or "dataset"
-        "dataset" is the cross-dataset protocol.
-    every_epoch : bool
-        Give the predictions after every epoch, with a column `epoch`. Else only the last epoch counts.
-    keep_weights : function
-        From a variant's name and a fold to whether its weights stay in the store. `Study` sets it.
-    folds : int or dict
-        Hold the subjects out in so many groups, in place of one at a time. A dict gives it by dataset.
-    **execution
-        workers, device, scheduler, stack and dry_run, as in docs/params.md.
-
-    Returns
-    -------
-    DataFrame
-        The results: a row for each variant, clip and seed. docs/api.md lists the columns.
-    """
-    how, hold_out = Execution(**execution), hold_out.lower()
-    seeds = list(range(seeds) if isinstance(seeds, int) else dict.fromkeys(map(int, seeds)))
-    if not seeds:
-        raise UserError("seeds must be a positive count or a list of seeds")
-
-    def folds_of(run: Run, method: Method) -> list[Fit]:
-        planned = plan_folds(method, run.dataset, seeds, how, hold_out, run.folds)
-        kept = [method.storable and bool(keep_weights and keep_weights(run.name, fold)) for fold in planned]
-        return [
-            replace(fold, keep_weights=keep, every_epoch=every_epoch)
-            for fold, keep in zip(planned, kept, strict=True)
-        ]
-
-    runs = [each._replace(folds=folds_for(each.dataset, folds)) for each in pair_up(methods, data)]
-    check_folds([each.dataset for each in runs], folds)
-    check_pretraining([each.dataset for each in runs], [each.method for each in runs])
-    # Each run is a variant on a dataset. It has a list of folds for each candidate, of which most have one.
-    candidates, inner = [], dict[Fit, list[Fit]]()
-    for each in runs:
-        candidates.append([folds_of(each, option) for option in candidates_of(each.method)])
-        inner |= {fold: inner_folds(fold, each.method) for own in candidates[-1] for fold in own}
-    all_inner = [fold for own in inner.values() for fold in own]
-    if how.dry_run:
-        _stop(
-            [*all_inner, *(fold for first, *_ in candidates for fold in first)],
-            how,
-            results.guesses(runs, hold_out),
-        )
-    run(all_inner, how)
-    chosen = []
-    for (name, method, dataset, _), options in zip(runs, candidates, strict=True):
-        chosen.append(winners(method, options, inner))
-        if choices := Counter(fold.chosen for fold in chosen[-1] if fold.chosen).most_common():
-            print(
-                f"{dataset.title}: for {name}, inner folds chose",
-                "; ".join(f"{each} in {count} folds" for each, count in choices),
-            )
-    trained = run([fold for own in chosen for fold in own], how)
-    return results.collect(runs, chosen, hold_out, every_epoch, trained)
-
-
-def train(method: Method | str, dataset: Dataset, seed: int = 0, **execution: Any) -> Model:
-    """Fit a method to a whole dataset. It has then seen every clip, so judge it with `evaluate`.
-
-    Parameters
-    ----------
-    method : Method, or a built-in method's name
-    dataset : Dataset
-    seed : int
-    **execution
-        As in `evaluate`.
-
-    Returns
-    -------
-    Model
-    """
-    how, method = Execution(**execution), as_method(method)
-    if len(dataset.require_sound().classes) < 2:
-        raise UserError(f"training needs two classes, unlike {dataset!r}")
-    check_pretraining([dataset], [method])
-    (model,) = _models([fit_to_all(method, dataset, how).seeded(seed)], dataset, how)
-    return model
-
-
-def fold_models(
-    method: Method | str,
-    dataset: Dataset,
-    subjects: Collection[str] | None = None,
-    seed: int = 0,
-    folds: int | None = None,
-    **execution: Any,
-) -> list[Model]:
-    """Return the model of each fold. Each has the clips that it never saw as `held_out`.
-
-    Parameters
-    ----------
-    method : Method, or a built-in method's name
-    dataset : Dataset
-    subjects : list of str
-        Whose folds are wanted, as "dataset/subject". By default, all.
-    seed : int
-    folds : int
-        As in `evaluate`.
-    **execution
-        As in `evaluate`.
-
-    Returns
-    -------
-    list of Model
-    """
-    how, wanted = Execution(**execution), set(dataset.subjects if subjects is None else subjects)
-    for stranger in sorted(wanted - set(dataset.subjects)):
-        raise UserError(unknown("subject", stranger, dataset.subjects))
-    check_pretraining([dataset], [as_method(method)])
-    planned = plan_folds(as_method(method), dataset, [seed], how, folds=folds)
-    return _models([fold for fold in planned if fold.people & wanted], dataset, how)
-
-
-def _models(fits: list[Fit], dataset: Dataset, execution: Execution) -> list[Model]:
-    if not all(isinstance(fit.stage, Method) and fit.stage.storable for fit in fits):
-        raise UserError("only networks and built-in methods give a model: an estimator is not plain arrays")
-    fits = [replace(fit, keep_weights=True) for fit in fits]
-    finish(fits, execution)
-    return [Model.of(fit, dataset) for fit in fits]
-
-
-def finish(fits: list[Fit], execution: Execution) -> None:
-    """Train these fits, or in a dry run say what that would take."""
-    if execution.dry_run:
-        _stop(fits, execution)
-    run(fits, execution)
-
-
-def _stop(fits: list[Fit], execution: Execution, guesses: pd.DataFrame | None = None) -> None:
-    costs = estimates.costs(unfinished(fits), execution)
-    raise DryRun(f"To train: {estimates.in_words(costs)}", costs, guesses)
+    def predictions(
+        self, probabilities: Sequence[Sequence[float]], classes: Sequence[str]
+    ) -> list[dict[str, Any]]:
+        """Return a row for each held-out clip, with a probability for each of the whole run's `classes`."""
+        rows = []
+        for sample, shares in zip(self.held_out, probabilities, strict=True):
+            clip, by_class = sample.clip, dict(zip(self.classes, shares, strict=True))
+            row = {"dataset": clip.dataset, "subject": clip.subject, "clip": clip.name, "seed": self.seed}
+            row |= {"label": clip.label, "predicted": self.classes[int(np.argmax(shares))]}
+            rows.append(row | {f"p_{name}": by_class.get(name, 0.0) for name in classes})
+        return rows

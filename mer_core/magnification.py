@@ -51,6 +51,11 @@ def motion_signal(
     return (basis.T @ np.stack(weighed)).reshape(frames.shape)
 
 
+def add_motion(frames: np.ndarray, motion: np.ndarray, alpha: float) -> np.ndarray:
+    magnified = frames + np.float32(alpha - 1) * motion
+    return magnified.round().clip(0, 255).astype(np.uint8)
+
+
 def magnify(
     frames: np.ndarray,
     fps: float,
@@ -79,5 +84,4 @@ def magnify(
     """
     if frames.dtype != np.uint8 or frames.ndim < 3 or frames.shape[3:] not in ((), (3,)):
         raise UserError(f"frames must be uint8, (T, H, W) or (T, H, W, 3), not {frames.dtype} {frames.shape}")
-    magnified = frames + np.float32(alpha - 1) * motion_signal(frames, fps, band, gains)
-    return magnified.round().clip(0, 255).astype(np.uint8)
+    return add_motion(frames, motion_signal(frames, fps, band, gains), alpha)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from mer_core.grouping import split_runs
+from mer_core.errors import UserError
 
 METRICS = {"accuracy": "Accuracy", "uar": "UAR", "uf1": "UF1"}
 
@@ -52,27 +52,11 @@ def mean_scores(counts: np.ndarray) -> np.ndarray:
     return score_counts(counts.sum(axis=0)).mean(axis=0)
 
 
-def scores(results: pd.DataFrame) -> dict[str, float] | pd.DataFrame:
-    """Return accuracy, UAR and UF1 as fractions: pooled within each seed, then averaged over seeds.
-
-    Parameters
-    ----------
-    results : DataFrame
-        From `evaluate`, or any table with the columns `label` and `predicted`.
-
-    Returns
-    -------
-    dict or DataFrame
-        A dict for one variant on one dataset. For several, a row for each, indexed by data and variant.
-    """
-    found = {
-        (data, variant): dict(zip(METRICS, mean_scores(tally(rows)).tolist(), strict=True))
-        for data, variants in split_runs(results).items()
-        for variant, rows in variants.items()
-    }
-    if len(found) == 1:
-        return found.popitem()[1]
-    return pd.DataFrame.from_dict(found, orient="index").rename_axis(["data", "variant"])
+def pooled_scores(predictions: pd.DataFrame) -> dict[str, float]:
+    """Return accuracy, UAR and UF1 of one run's `predictions`, as `leave_one_subject_out` gives them."""
+    if "clip" in predictions and predictions.duplicated(["dataset", "subject", "clip", "seed"]).any():
+        raise UserError("these predictions hold a clip twice, and so several runs: use `scores`")
+    return dict(zip(METRICS, mean_scores(tally(predictions)).tolist(), strict=True))
 
 
 def confusion(rows: pd.DataFrame) -> pd.DataFrame:

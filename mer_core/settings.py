@@ -1,10 +1,8 @@
 """Frozen, validated settings that refuse a mistyped name."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, get_args, get_origin
 
-import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from mer_core.errors import UserError, unknown
@@ -52,48 +50,3 @@ def _explain(problem: Any) -> str:
     if problem["type"] == "value_error":
         return ": ".join(filter(None, [place, str(problem["ctx"]["error"])]))
     return f"{place}: {problem['msg'].lower()}, not {problem['input']!r}"
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Leaves every value as text for Settings to convert. YAML's own guess turns subject 011 into 9."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        names = [key.value for key, _ in node.value]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise yaml.MarkedYAMLError(problem=f"'{twice[0]}' is given twice", problem_mark=node.start_mark)
-        for key, value in node.value:
-            if ":" in key.value and not value.value:  # {a:1} is a name without a value
-                problem = f"'{key.value}' needs a space after its colon"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-        mapping = super().construct_mapping(node, deep)
-        return {name: value for name, value in mapping.items() if value != ""}
-
-    def construct_scalar(self, node: Any) -> Any:
-        return None if not node.style and node.value in ("null", "Null", "NULL", "~") else node.value
-
-
-def without_nulls(values: Mapping[str, Any]) -> dict[str, Any]:
-    """null stands for a setting's default."""
-    return {
-        name: without_nulls(value) if isinstance(value, Mapping) else value
-        for name, value in values.items()
-        if value is not None
-    }
-
-
-def parse_yaml(text: str, origin: str) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        raise UserError(f"{origin} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def read_yaml(path: Path, keep_nulls: bool = False) -> dict[str, Any]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    values = parse_yaml(text, str(path)) or {}
-    if not isinstance(values, dict):
-        raise UserError(f"{path} must hold lines of the form 'name: value'")
-    return values if keep_nulls else without_nulls(values)

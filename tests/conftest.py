@@ -6,8 +6,8 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
-from mer_core.cli import main
-from mer_core.data.demo.writer import Demo, write_demo
+from mer_core.lab.cli import main
+from mer_core.lab.data.demo import Demo, write_demo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

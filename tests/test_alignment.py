@@ -18,15 +18,15 @@ from mer_core import (
     TrainingSet,
     Units,
     align,
+    clips,
     open_dataset,
 )
 from mer_core.accumulation import movement_and_edges
-from mer_core.data import clips
-from mer_core.data.demo.face import draw_face
-from mer_core.data.footage import Footage
 from mer_core.face.alignment import affine_terms, head_motions, without_head
+from mer_core.lab.data.demo import draw_face
+from mer_core.lab.data.footage import Footage
 from mer_core.methods import inputs
-from mer_core.methods.training import mirror_and_shift
+from mer_core.training import mirror_and_shift
 
 SIZE, LENGTH = 112, 66
 
@@ -48,7 +48,7 @@ def drifting(face, units, drift, strength=0.025):
 
 
 def clip_of(frames):
-    return Clip("own", "1", "take", "", 200, apex=LENGTH // 2, footage=Footage.of(frames))
+    return Clip("own", "1", "take", "", 200, apex=LENGTH // 2, footage=Footage.of(np.stack(frames)))
 
 
 @pytest.mark.parametrize("seed", range(4))

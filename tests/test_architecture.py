@@ -2,8 +2,6 @@
 
 import ast
 import graphlib
-import inspect
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,109 +10,87 @@ import nbformat
 import pytest
 
 import mer_core
-from mer_core import deferred
-from mer_core.run.keys import imports_in
+from mer_core.lab.run.keys import imports_in
 
 PACKAGE = Path(mer_core.__file__).parent
+
+
+def module_name(file):
+    return ".".join(file.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__")
+
+
 SOURCES = {
-    ".".join(file.relative_to(PACKAGE).with_suffix("").parts): file.read_bytes()
-    for file in PACKAGE.rglob("[!_]*.py")
-    if "starters" not in file.parts
+    module_name(file): file.read_bytes()
+    for file in PACKAGE.rglob("*.py")
+    if "starters" not in file.parts and file != PACKAGE / "__init__.py"
 }
-BASICS = {"errors", "settings", "files", "deferred"}
-SCIENCE = {"magnification", "accumulation", "face"}
-METRICS = {"metrics", "grouping", "statistics"}
-EVALUATION = {"selection", "results", "variants", "loso"}
-# Beside itself and BASICS. A name stands for a module, or for all in a folder.
-MAY_IMPORT = {
-    **dict.fromkeys(BASICS - {"deferred"}, ()),
-    **dict.fromkeys(["magnification", "face", "models", "grouping", "bundled"], ()),
-    "accumulation": {"magnification", "face", "fast.accumulation"},
-    "data": {"face", "grouping"},
-    "fast": {"models", "methods.base", "methods.training"},
-    "methods": {*SCIENCE, "data.clips", "models", "fast", "run.own_code"},
-    "run": {"data", "methods.base", "methods.custom_inputs", "methods.training"},
-    **dict.fromkeys(["metrics", "statistics"], METRICS),
-    **dict.fromkeys(EVALUATION, (*METRICS, *EVALUATION, "data", "methods", "run", "video.model")),
-    "video": {*SCIENCE, "data", "methods", "run", "results", "report.formats", "report.explanations"},
-    "opening": {"data", "run", "methods.inputs"},
-    "notebooks": {"bundled"},
-    "params": {"bundled", "notebooks", "data", "methods", "run"},
-    "notebook_params": {"notebooks", "params"},
-}
-NEVER_IMPORT = {
-    "report": {"study", "corpus", "reports", "options", "cli", "loso"},
-    **dict.fromkeys(["corpus", "options"], ("study", "reports", "cli")),
-    "study": {"reports", "options", "cli"},
-    "reports": {"cli"},
-    **dict.fromkeys(["cli", "deferred"], ()),
-}
-
-
-def is_under(name, parents):
-    return any(name == parent or name.startswith(f"{parent}.") for parent in parents)
+SCIENCE = sorted(name for name in SOURCES if name.split(".")[0] != "lab")
+# A part of the lab may import only itself, the parts before it, and the science.
+LAB = [
+    *("files", "notebooks", "fast", "data", "run", "results", "selection", "video", "evaluation"),
+    *("params", "notebook_params", "report", "study", "options", "batch", "cli"),
+]
+SCIENCE_LIBRARIES = {"numpy", "scipy", "pandas", "cv2", "sklearn", "torch", "timm", "huggingface_hub"}
 
 
 def ours(source):
-    late = re.findall(r'Module\("(.*?)"\)', source.decode())
-    return {name.removeprefix("mer_core.") for name in [*imports_in(source), *late]} & SOURCES.keys()
+    return {
+        name.removeprefix("mer_core.") for name in imports_in(source) if "mer_core." in name
+    } & SOURCES.keys()
+
+
+def rank(module):
+    """-1 for the science, and for the lab's own `__init__`."""
+    top, *below = module.split(".")
+    return LAB.index(below[0]) if top == "lab" and below else -1
 
 
 def test_the_checks_themselves_can_fail():
-    source = (
-        b"def late():\n    import torch.nn\n    from mer_core.methods import baselines\n    deferred.training"
-    )
-    assert ours(source) == {"methods.baselines", "methods.training"}
-    assert any(is_under(name, ["torch"]) for name in imports_in(source))
-    assert not is_under("methods.baselines", ["methods.base"])
+    source = b"def late():\n    import statistics\n    from mer_core.methods import baselines"
+    assert ours(source) == {"methods", "methods.baselines"}
+    assert rank("methods.base") < rank("lab.notebooks") < rank("lab.run.store") < rank("lab.notebook_params")
 
 
-@pytest.mark.parametrize("module", SOURCES)
-def test_imports_run_one_way_and_none_is_inside_a_function(module):
-    part, source = module.partition(".")[0], SOURCES[module]
-    if part in NEVER_IMPORT:
-        assert not [name for name in ours(source) if is_under(name, NEVER_IMPORT[part])]
-    else:
-        assert not [name for name in ours(source) if not is_under(name, {part, *BASICS, *MAY_IMPORT[part]})]
-    if part in {"data", *SCIENCE, *METRICS}:
-        assert not [name for name in imports_in(source) if is_under(name, ["torch"])]
-    functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
-    assert not [
-        node for each in functions for node in ast.walk(each) if isinstance(node, ast.Import | ast.ImportFrom)
-    ]
+@pytest.mark.parametrize("module", SCIENCE)
+def test_the_science_needs_no_lab_and_few_libraries(module):
+    assert ours(SOURCES[module]) <= set(SCIENCE)
+    libraries = {name.split(".")[0] for name in imports_in(SOURCES[module])} - sys.stdlib_module_names
+    assert libraries <= {*SCIENCE_LIBRARIES, "pydantic", "cachetools", "mer_core"}
+
+
+@pytest.mark.parametrize("module", sorted(SOURCES.keys() - set(SCIENCE)))
+def test_the_labs_imports_run_one_way(module):
+    assert not [name for name in ours(SOURCES[module]) if rank(name) > rank(module)]
 
 
 def test_there_is_no_import_cycle():
-    """A use of `deferred` counts as an import of the module that it stands for."""
-    graph = {module: ours(source) for module, source in SOURCES.items()} | {"deferred": set()}
+    graph = {module: ours(source) for module, source in SOURCES.items()}
+    graph["lab.fast"] = set()  # a package that imports a module of its own, and only when it is called
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(SOURCES)
-
-
-def test_every_deferred_name_is_declared_and_used():
-    used = {
-        name for source in SOURCES.values() for name in re.findall(r"deferred\.([a-z_]+)", source.decode())
-    }
-    assert used == deferred.MODULES.keys()
 
 
 @pytest.mark.parametrize(
     ("module", "heavy"), [("cli", "numpy torch pydantic"), ("study", "torch sklearn numba")]
 )
 def test_nothing_slow_is_imported_before_it_is_needed(module, heavy):
-    program = f"import sys, mer_core.{module}; print({set(heavy.split())} & set(sys.modules))"
+    program = f"import sys, mer_core.lab.{module}; print({set(heavy.split())} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 
-@pytest.mark.parametrize("name", dir(mer_core))
-def test_every_public_name_is_documented_with_its_parameters(name):
-    thing = getattr(mer_core, name)
-    assert thing.__doc__ and f"`{name}" in (PACKAGE.parent / "docs/api.md").read_text(encoding="utf-8")
-    if inspect.isfunction(thing):
-        assert not [each for each in inspect.signature(thing).parameters if each not in thing.__doc__]
+@pytest.mark.parametrize("name", mer_core.__all__)
+def test_every_public_name_is_documented(name):
+    assert getattr(mer_core, name).__doc__
+    assert f"`{name}" in (PACKAGE.parent / "docs/api.md").read_text(encoding="utf-8")
+
+
+def test_editors_see_the_names_that_python_gives():
+    stub = ast.parse((PACKAGE / "__init__.pyi").read_bytes())
+    (listed,) = [ast.literal_eval(node.value) for node in stub.body if isinstance(node, ast.Assign)]
+    assert sorted(listed) == sorted(mer_core.__all__)
 
 
 def test_notebooks_import_only_public_names():
     for file in PACKAGE.parent.glob("notebooks/*.ipynb"):
         code = "\n".join(cell.source for cell in nbformat.read(file, 4).cells if cell.cell_type == "code")
         names = {name.removeprefix("mer_core.") for name in imports_in(code.encode()) if "mer_core." in name}
-        assert names and names <= set(dir(mer_core)), file.name
+        assert names and names <= set(mer_core.__all__), file.name

@@ -7,15 +7,24 @@ from scipy.special import softmax
 from sklearn.svm import SVC
 from trees import count_parameters
 
-from mer_core import Flow, KeyFrames, Resampled, Study, UserError, evaluate, open_dataset, scores
+from mer_core import (
+    Flow,
+    FlowSvm,
+    KeyFrames,
+    Resampled,
+    Study,
+    TrainingSet,
+    UserError,
+    evaluate,
+    load_params,
+    open_dataset,
+    scores,
+)
 from mer_core.face.descriptors import bi_woof, lbp_top
 from mer_core.face.flow import flows_from_first, with_strain
-from mer_core.methods.base import TrainingSet
-from mer_core.methods.baselines import FlowSvm
 from mer_core.methods.flow_best import _Kernels
 from mer_core.methods.registry import METHODS
 from mer_core.models.flow_networks import OffApexNet, StstNet
-from mer_core.params import load_params
 
 
 def test_lbp_top_equals_a_plain_count():

@@ -8,8 +8,7 @@ import trees
 from jupyter_core.paths import jupyter_path
 
 from mer_core import Study
-from mer_core.report.pages import _exporter
-from mer_core.report.scrubbing import scrubber
+from mer_core.lab.report.pages import _exporter, scrubber
 
 
 def test_one_notebook_becomes_a_page(mer, tmp_path):
@@ -31,7 +30,7 @@ def test_pages_are_written_with_an_nbconvert_that_the_environment_borrows(monkey
 
 
 def test_a_cell_that_hangs_is_named(mer, tmp_path, monkeypatch):
-    monkeypatch.setattr("mer_core.report.kernels.QUIET_SECONDS", 0.5)
+    monkeypatch.setattr("mer_core.lab.batch.QUIET_SECONDS", 0.5)
     cell = nbformat.v4.new_code_cell("import time; time.sleep(2)")
     nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "slow.ipynb")
     result = mer("report", tmp_path / "slow.ipynb", "--params", "smoke", "--out", tmp_path / "out")

@@ -9,8 +9,8 @@ import pytest
 import trees
 
 from mer_core import DualBranch, UserError, evaluate, open_dataset, train
-from mer_core.files import write_atomically
-from mer_core.run import store
+from mer_core.lab.files import write_atomically
+from mer_core.lab.run import store
 
 TINY = DualBranch(size=16, epochs=1)
 

@@ -7,17 +7,7 @@ import trees
 from scipy import stats
 from test_statistics import corrected_jackknife, on_casme2, results_of, uf1
 
-from mer_core import (
-    Claim,
-    DualBranch,
-    Ledger,
-    Madfn,
-    Ststnet,
-    UserError,
-    contrast,
-    paper_table,
-    score_table,
-)
+from mer_core import Claim, DualBranch, Ledger, Madfn, Ststnet, UserError, contrast, paper_table, score_table
 
 
 def test_an_interaction_has_the_plain_jackknifes_interval():

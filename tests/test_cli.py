@@ -13,7 +13,7 @@ import trees
 from sklearn.metrics import f1_score
 
 from mer_core import DualBranch, open_dataset
-from mer_core.cli import main
+from mer_core.lab.cli import main
 
 TINY = ("--method", "dual-branch", "--set", "size=16", "--epochs", 1)
 
@@ -191,7 +191,7 @@ def test_every_numeric_option_refuses_what_is_no_number(mer, value):
 
 
 def test_redirected_output_is_utf_8_whatever_the_code_page(tmp_path):
-    command = [sys.executable, "-c", "from mer_core.cli import main; main()", "check"]
+    command = [sys.executable, "-c", "from mer_core.lab.cli import main; main()", "check"]
     table, environment = (
         trees.table(tmp_path, labels=("高兴", "b")),
         os.environ | {"PYTHONIOENCODING": "cp1252"},

@@ -4,10 +4,10 @@ import pytest
 from trees import by_id, face, look, problems, uncropped, write_frames, write_sheet, write_video
 
 from mer_core import UserError, accumulation_images, open_dataset
-from mer_core.data.demo.film import film
-from mer_core.face.apex import APEX_SIZE, estimate_apex
 from mer_core.face.crop import cut_out, face_windows
-from mer_core.video.clips import hint_for
+from mer_core.face.flow import APEX_SIZE, estimate_apex
+from mer_core.lab.data.demo import film
+from mer_core.lab.video.clips import hint_for
 
 
 def grey(frames):
@@ -140,7 +140,7 @@ def test_a_wholly_black_clip_is_refused(tmp_path):
 
 def test_crops_are_found_once(tmp_path, monkeypatch):
     first = one_clip(tmp_path, uncropped("a", "", 4))
-    monkeypatch.setattr("mer_core.data.inspection.face_windows", None)
+    monkeypatch.setattr("mer_core.lab.data.inspection.face_windows", None)
     np.testing.assert_array_equal(look(tmp_path / "own.csv", fps=30)[0].windows, first[0].windows)
 
 

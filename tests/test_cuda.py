@@ -26,7 +26,9 @@ from mer_core import (
     open_dataset,
     scores,
 )
-from mer_core.run import dask_client
+from mer_core.lab.fast.layers import sped_up
+from mer_core.lab.fast.stacking import fit_stack
+from mer_core.lab.run import execution as dask_client
 
 pytestmark = pytest.mark.slow
 HERE = {"device": "cuda", "workers": 0}
@@ -59,7 +61,11 @@ def test_training_follows_the_cpu(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     method = DualBranch(size=32, epochs=3, batch_size=8, feature_dropout=0, classifier_dropout=0)
     training = TrainingSet(
-        np.random.default_rng(0).random((28, 8, 32, 32), np.float32), np.arange(28) % 3, 3, 0
+        np.random.default_rng(0).random((28, 8, 32, 32), np.float32),
+        np.arange(28) % 3,
+        3,
+        0,
+        speed_up=sped_up,
     )
     losses = [[each.figures[0].item() for each in method.fit(training, device)] for device in ("cpu", "cuda")]
     np.testing.assert_allclose(*losses, rtol=5e-3)
@@ -70,9 +76,9 @@ def test_stacked_folds_equal_single_ones(name, float64):  # noqa: F811
     method, shape = STACKABLE[name]
     method, (pool, folds) = method.but(epochs=2, batch_size=4), ragged_folds(shape)
     pool = pool.astype(float)
-    *_, stacked = method.fit_stack(pool, folds, "cuda")
+    *_, stacked = fit_stack(method, pool, folds, "cuda")
     for fold, together in zip(folds, stacked, strict=True):
-        *_, alone = method.fit(replace(fold, inputs=pool[fold.inputs]), "cuda")
+        *_, alone = method.fit(replace(fold, inputs=pool[fold.inputs], speed_up=sped_up), "cuda")
         np.testing.assert_allclose(together(pool), alone(pool), atol=1e-7)
 
 

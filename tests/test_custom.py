@@ -25,7 +25,7 @@ from mer_core import (
     scores,
     train,
 )
-from mer_core.run.own_code import own_key
+from mer_core.lab.run.own_code import own_key
 
 CELL = """
 import torch
@@ -110,7 +110,7 @@ def test_a_method_from_a_file_and_the_module_beside_it(mer, demo, tmp_path):
 
     def output():
         return subprocess.check_output(
-            [sys.executable, "-c", "from mer_core.cli import main; main()", *map(str, command)], text=True
+            [sys.executable, "-c", "from mer_core.lab.cli import main; main()", *map(str, command)], text=True
         )
 
     assert "6 to train" in output() and "0 to train" in output()

@@ -5,11 +5,12 @@ import pytest
 import torch
 import trees
 
-from mer_core import Custom, FlowSvm, Madfn, TrainingSet, evaluate, load_params, open_dataset
-from mer_core.methods import training
+from mer_core import Custom, FlowSvm, Madfn, TrainingSet, evaluate, load_params, open_dataset, training
+from mer_core.lab.fast.layers import sped_up
+from mer_core.lab.fast.stacking import fit_stack
+from mer_core.lab.run import execution
+from mer_core.lab.run.execution import Execution
 from mer_core.methods.inputs import record
-from mer_core.run import execution
-from mer_core.run.execution import Execution
 
 SMOKE = load_params("smoke")
 DEVICE = "meta"
@@ -42,7 +43,9 @@ def elsewhere(monkeypatch):
     for name in ("Adam", "AdamW"):
         kind = getattr(torch.optim, name)
         monkeypatch.setattr(torch.optim, name, lambda *a, kind=kind, fused=None, **k: kind(*a, **k))
-    monkeypatch.setattr("mer_core.fast.stacking._generator_from_here", lambda seed, device: torch.Generator())
+    monkeypatch.setattr(
+        "mer_core.lab.fast.stacking._generator_from_here", lambda seed, device: torch.Generator()
+    )
     with OneDevice():
         yield
 
@@ -58,7 +61,7 @@ def inputs_for(method):
 
 def fit_and_predict(method):
     inputs = inputs_for(method)
-    *_, predictor = method.fit(TrainingSet(inputs, np.arange(6) % 3, 3, 0), DEVICE)
+    *_, predictor = method.fit(TrainingSet(inputs, np.arange(6) % 3, 3, 0, speed_up=sped_up), DEVICE)
     assert next(predictor.network.parameters()).is_meta and predictor.weights()
     return predictor(inputs).shape
 
@@ -78,7 +81,7 @@ def test_every_network_trains_and_predicts_on_another_device(method, elsewhere):
 @pytest.mark.parametrize("name", ["dual-branch", "ststnet", "off-apexnet"])
 def test_a_stack_trains_on_another_device(name, elsewhere):
     folds = [TrainingSet(np.arange(size), np.arange(size) % 3, 3, size) for size in (5, 6)]
-    *_, predictors = SMOKE.method(name).fit_stack(inputs := inputs_for(SMOKE.method(name)), folds, DEVICE)
+    *_, predictors = fit_stack(SMOKE.method(name), inputs := inputs_for(SMOKE.method(name)), folds, DEVICE)
     assert [predictor(inputs).shape for predictor in predictors] == [(6, 3)] * 2
 
 

@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 import mer_core
-from mer_core import DualBranch, UserError, evaluate, fold_models, loso, open_dataset, scores
-from mer_core.params import load_params
-from mer_core.run.backlog import unfinished
-from mer_core.run.execution import Execution
+from mer_core import DualBranch, UserError, evaluate, fold_models, load_params, open_dataset, scores
+from mer_core.lab import evaluation
+from mer_core.lab.run.execution import Execution
+from mer_core.lab.run.scheduler import unfinished
 
 TINY = DualBranch(size=16, epochs=2)
 
@@ -32,7 +32,7 @@ def table(tmp_path):
 
 
 def folds_of(dataset, method=TINY, **options):
-    return loso.plan_folds(method, dataset, [0], Execution(), **options)
+    return evaluation.plan_folds(method, dataset, [0], Execution(), **options)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -144,7 +144,7 @@ def test_damaged_entries_are_computed_again(table, empty_store, keep):
 def test_keys_follow_the_code_but_not_comments_or_plots(tmp_path):
     package = shutil.copytree(Path(mer_core.__file__).parent, tmp_path / "mer_core")
     program = (
-        "from mer_core import DualBranch as D; from mer_core.run import keys;"
+        "from mer_core import DualBranch as D; from mer_core.lab.run import keys;"
         "print(keys.input_code_key(type(D().inputs)), keys.fit_code_key(D))"
     )
 
@@ -159,15 +159,15 @@ def test_keys_follow_the_code_but_not_comments_or_plots(tmp_path):
         return [a != b for a, b in zip(before, keys(), strict=True)]
 
     assert (
-        changed_by("fast/fused.py", "\n# a remark\n")
-        == changed_by("report/plots.py", "X = 1\n")
+        changed_by("lab/fast/fused.py", "\n# a remark\n")
+        == changed_by("lab/report/figures.py", "X = 1\n")
         == [False, False]
     )
-    assert changed_by("fast/fused.py", "X = 1\n") == [False, True]
-    assert changed_by("run/jobs.py", "X = 1\n") == [False, True]  # it assembles the training set
+    assert changed_by("lab/fast/fused.py", "X = 1\n") == [False, True]
+    assert changed_by("lab/run/tasks.py", "X = 1\n") == [False, True]  # it assembles the training set
     assert changed_by("magnification.py", "X = 1\n") == [True, False]  # a fit's key holds its inputs' content
-    assert changed_by("data/images.py", "", "holds no numbered images", "is empty") == [False, False]
-    edit = "import mer_core; open('mer_core/methods/training.py', 'a').write('X = 1');" + program
+    assert changed_by("lab/data/footage.py", "", "holds no numbered images", "is empty") == [False, False]
+    edit = "import mer_core; open('mer_core/training.py', 'a').write('X = 1');" + program
     assert (
         b"edited after it was imported"
         in subprocess.run([sys.executable, "-c", edit], cwd=tmp_path, capture_output=True).stderr
@@ -180,7 +180,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes(table, empty_store, how):
     command = [
         sys.executable,
         "-c",
-        "from mer_core.cli import main; main()",
+        "from mer_core.lab.cli import main; main()",
         "evaluate",
         table,
         "--method",

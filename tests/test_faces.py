@@ -6,20 +6,18 @@ import numpy as np
 import pytest
 import trees
 
-from mer_core import UserError, load_params, open_dataset, train
-from mer_core.data.catalogue import CATALOGUE
-from mer_core.data.clips import Clip
-from mer_core.data.dataset import Dataset, Source
-from mer_core.data.footage import Footage
-from mer_core.report.faces import FacePolicy
-from mer_core.report.galleries import plot_gallery
-from mer_core.run.execution import Execution
+from mer_core import Clip, Dataset, UserError, load_params, open_dataset, plot_gallery, train
+from mer_core.lab.data.catalogue import CATALOGUE
+from mer_core.lab.data.dataset import Source
+from mer_core.lab.data.footage import Footage
+from mer_core.lab.report.faces import FacePolicy
+from mer_core.lab.run.execution import Execution
 
 
 def portray(subjects, name="casme2", show=(), barred=()):
     """A subject's picture is a one at its number, so a portrait tells who is in it and how much."""
     clips = tuple(
-        Clip(name, f"{subject:02}", "take", "happy", footage=Footage.of([np.zeros((2, 2))]))
+        Clip(name, f"{subject:02}", "take", "happy", footage=Footage.of(np.zeros((1, 2, 2), np.uint8)))
         for subject in subjects
     )
     dataset = Dataset(clips, (Source(name, ""),))

@@ -20,7 +20,7 @@ from trees import (
 )
 
 from mer_core import DualBranch, UserError, open_dataset
-from mer_core.data.entries import parse_fps, parse_frame, parse_units
+from mer_core.lab.data.entries import parse_fps, parse_frame, parse_units
 
 CLIP = "casme2/01/EP03_02"
 
@@ -257,7 +257,7 @@ def own(tmp_path, *cells, header=()):
 def test_limits_are_met_before_any_decoding(tmp_path, monkeypatch):
     write_video(tmp_path / "long.avi", blotches("long", 2001, (16, 16)))
     assert len(own(tmp_path, "long.avi", 2, 2001, header=["onset", "offset"])[0].footage) == 2000
-    monkeypatch.setattr("mer_core.data.footage.Footage.read", None)
+    monkeypatch.setattr("mer_core.lab.data.footage.Footage.read", None)
     assert "2,001 frames are past the limit of 2,000: cut the clip" in own(tmp_path, "long.avi").faults()
     write_frames(tmp_path / "wide", blotches("wide", 2, (4100, 8)))
     assert "4100×8 frames are past the limit" in own(tmp_path, "wide").faults()

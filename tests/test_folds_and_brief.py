@@ -19,7 +19,6 @@ from mer_core import (
     fold_models,
     load_model,
     load_params,
-    loso,
     open_dataset,
     paper_table,
     read_runs,
@@ -27,8 +26,10 @@ from mer_core import (
     scores,
     train,
 )
+from mer_core.lab import evaluation
+from mer_core.lab.run.execution import Execution
+from mer_core.loso import even_groups
 from mer_core.methods.registry import METHODS
-from mer_core.run.execution import Execution
 
 
 @pytest.fixture(scope="module")
@@ -45,13 +46,13 @@ def table(tmp_path_factory):
 @given(st.lists(st.integers(1, 40), min_size=2, max_size=30), st.data())
 def test_groups_differ_by_no_more_than_one_subjects_clips(sizes, data):
     count = data.draw(st.integers(2, len(sizes)))
-    clips = np.bincount(loso.even_groups(sizes, count), sizes)
+    clips = np.bincount(even_groups(sizes, count), sizes)
     assert len(clips) == count and clips.min() > 0 and np.ptp(clips) <= max(sizes)
 
 
 def test_each_person_is_held_out_once_and_never_trains_their_own_fold_or_its_parent(table):
     dataset = open_dataset(table)
-    folds = loso.plan_folds(load_params("smoke").madfn, dataset, [0], Execution(), folds=3)
+    folds = evaluation.plan_folds(load_params("smoke").madfn, dataset, [0], Execution(), folds=3)
     assert sorted(person for fold in folds for person in fold.people) == dataset.subjects and len(folds) == 3
     for fold in folds:
         for fit in (fold, fold.parent):
@@ -62,7 +63,8 @@ def test_neither_labels_nor_the_cut_decide_the_groups(table):
     dataset = open_dataset(table)
     others = dataset.relabel(lambda clip: clip.subject), dataset.brief(0.1)
     assert all(
-        loso.held_out_people(each, folds=4) == loso.held_out_people(dataset, folds=4) for each in others
+        evaluation.held_out_people(each, folds=4) == evaluation.held_out_people(dataset, folds=4)
+        for each in others
     )
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mer_core import UserError, load_model
-from mer_core.params import load_params
-from mer_core.report.contents import Contents
-from mer_core.run import store
+from mer_core import UserError, load_model, load_params
+from mer_core.lab.report.contents import Contents
+from mer_core.lab.run import store
 
 SAMPLES = Path(__file__).parent / "samples"
 

@@ -3,9 +3,7 @@ import numpy as np
 import torch
 import trees
 
-from mer_core import Study
-from mer_core.params import load_params
-from mer_core.report.gradcam import grad_cam
+from mer_core import Study, grad_cam, load_params
 
 
 def test_each_map_is_plain_grad_cam_through_the_clips_own_fold_model(tmp_path):

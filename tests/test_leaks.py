@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mer_core import Best, Study, UserError, evaluate, fold_models, load_params, open_dataset
-from mer_core.cli import main
-from mer_core.run.fits import Fit
+from mer_core.lab.cli import main
+from mer_core.lab.run.fits import Fit
 
 SMOKE = load_params("smoke")
 SPELLINGS = ["{}", "0{}", "sub0{}", "S{}", "{}.0"]
@@ -73,7 +73,7 @@ def fits(monkeypatch):
             seen.extend(planned)
             raise Planned
 
-    monkeypatch.setattr("mer_core.loso.run", stop_before_training)
+    monkeypatch.setattr("mer_core.lab.evaluation.train_missing", stop_before_training)
     return seen
 
 

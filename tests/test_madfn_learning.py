@@ -7,12 +7,10 @@ import torch
 import trees
 from sklearn.metrics import f1_score
 
-from mer_core import AuOnly, Madfn
-from mer_core.data.demo.face import draw_face
-from mer_core.data.demo.film import film
+from mer_core import AuOnly, Madfn, TrainingSet
 from mer_core.face.flow import FLOW_SIZE, mean_flow
 from mer_core.face.units import FACS_REGIONS, estimate_units, unit_names
-from mer_core.methods.base import TrainingSet
+from mer_core.lab.data.demo import draw_face, film
 from mer_core.methods.inputs import record
 
 SMALL = Madfn(backbone="micro", size=32, encoder_rate=1e-3, epochs=20)

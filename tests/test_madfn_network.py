@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from scipy.special import erf, softmax
 from trees import count_parameters
 
-from mer_core import Madfn, UserError
-from mer_core.methods.backbones import BACKBONES
+from mer_core import FixedMask, Madfn, UserError
+from mer_core.lab.report.gradcam import token_heatmaps
+from mer_core.lab.run.fits import imagenet_key
+from mer_core.methods.madfn import BACKBONES
 from mer_core.models.madfn import focal_loss
-from mer_core.models.masks import FixedMask
-from mer_core.report.gradcam import token_heatmaps
 
 SMALL = Madfn(backbone="micro", size=32)
 
@@ -40,7 +40,7 @@ def test_unmasked_the_encoder_gives_timms_own_features(fusion):
         .forward_features(images(2, 224) / 127.5 - 1)
     )
     torch.testing.assert_close(features[0], expected, atol=1e-4, rtol=0)
-    assert method.outside_key() and not method.but(imagenet=False).outside_key()
+    assert imagenet_key(method, True) and not imagenet_key(method.but(imagenet=False), True)
 
 
 @pytest.mark.parametrize(("backbone", "millions"), [("B/16", 86), ("L/16", 303), ("H/14", 631)])

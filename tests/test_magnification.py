@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mer_core
-from mer_core import UserError, accumulation_images
-from mer_core.fast.accumulation import accumulate
-from mer_core.magnification import band_basis, magnify, weigh_bands
+from mer_core import UserError, accumulation_images, magnify
+from mer_core.lab.fast.accumulation import accumulate
+from mer_core.magnification import band_basis, weigh_bands
 
 SEEDS = st.integers(0, 2**32 - 1)
 

@@ -9,7 +9,7 @@ import pytest
 import trees
 
 from mer_core import UserError, magnify, magnify_video
-from mer_core.data.footage import open_footage
+from mer_core.lab.data.footage import open_footage
 
 WAVELENGTH, HERTZ, FPS = 16, 4, 30  # pixels, and the sway's frequency
 

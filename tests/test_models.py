@@ -15,12 +15,10 @@ import pytest
 import trees
 from sklearn.dummy import DummyClassifier
 
-from mer_core import Custom, DualBranch, UserError, evaluate, load_model, open_dataset, train
-from mer_core.data.demo.face import draw_face
-from mer_core.data.demo.recording import Movement, film_recording, write_video
-from mer_core.data.footage import open_footage
+from mer_core import Custom, DualBranch, UserError, evaluate, load_model, load_params, open_dataset, train
+from mer_core.lab.data.demo import Movement, draw_face, film_recording, write_video
+from mer_core.lab.data.footage import open_footage
 from mer_core.methods.registry import METHODS
-from mer_core.params import load_params
 
 SIZE = (240, 200)
 

@@ -11,17 +11,12 @@ from scipy import stats
 from torch.nn import functional as F
 from trees import count_parameters
 
-from mer_core import DualBranch
-from mer_core.fast.dropout import Dropout
-from mer_core.fast.float_vectors import LANES, load, store
-from mer_core.fast.fused import conv_norm_gelu_pool, conv_relu_norm_pool
-from mer_core.fast.layers import sped_up, with_own_dropout
-from mer_core.fast.mixing import mix
-from mer_core.fast.pooling_passes import _gelu, passes_for
-from mer_core.fast.winograd import Convolution
-from mer_core.methods import training
-from mer_core.methods.base import TrainingSet
-from mer_core.methods.baselines import Ststnet
+from mer_core import DualBranch, Ststnet, TrainingSet, training
+from mer_core.lab.fast.fused import _gelu, conv_norm_gelu_pool, conv_relu_norm_pool, passes_for
+from mer_core.lab.fast.layers import Dropout, sped_up, with_own_dropout
+from mer_core.lab.fast.mixing import mix
+from mer_core.lab.fast.vectors import LANES, load, store
+from mer_core.lab.fast.winograd import WinogradConvolution
 from mer_core.models.dual_branch import Mixer
 
 
@@ -190,7 +185,7 @@ def winograd_and_direct(count, channels, height, width):
     def ours(x, conv):
         bias = conv.bias[:, None, None]
         return (
-            Convolution.apply(x.movedim(1, -1), conv.weight, conv.bias.detach()).movedim(-1, 1)
+            WinogradConvolution.apply(x.movedim(1, -1), conv.weight, conv.bias.detach()).movedim(-1, 1)
             + bias
             - bias.detach()
         )

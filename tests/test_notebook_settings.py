@@ -14,8 +14,7 @@ from jupyter_client.manager import start_new_kernel
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from mer_core import Study, load_params
-from mer_core.bundled import bundled
-from mer_core.notebooks import read_notebook
+from mer_core.lab.notebooks import bundled, read_notebook
 
 pytestmark = pytest.mark.slow
 FIRST = "%precision 3\nparams = None\ndata = None\nseeds = None\nwidth = 8"

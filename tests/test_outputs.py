@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import trees
 
-from mer_core.files import draft_of, write_atomically
-from mer_core.video import spotted_files
+from mer_core.lab.files import draft_of, write_atomically
+from mer_core.lab.report import videos as spotted_files
 
 MODEL = Path(__file__).parent / "samples/models-3/directed.mer"
 CLIP = "data/take1-0 --fps 100 --cropped"
@@ -69,7 +69,7 @@ def test_a_place_that_cannot_be_written_to_is_refused_before_the_search(mer):
 
 def test_a_run_that_is_killed_while_encoding_leaves_no_video():
     program = (
-        "import os; from mer_core.video import magnified; "
+        "import os; from mer_core.lab.video import magnified; "
         "magnified._side_by_side = lambda *_: os._exit(9); "
         "magnified.magnify_video('data/take1-0', 'out/video.mp4', 5, fps=30, beside=True)"
     )

@@ -35,8 +35,8 @@ from mer_core import (
     open_dataset,
     train,
 )
-from mer_core.run import execution
-from mer_core.run.own_code import own_key
+from mer_core.lab.run import execution
+from mer_core.lab.run.own_code import own_key
 
 pytestmark = pytest.mark.usefixtures("empty_store")
 

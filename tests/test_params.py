@@ -1,10 +1,10 @@
 import pytest
 import yaml
 
-from mer_core import DualBranch, UserError
-from mer_core.bundled import bundled
-from mer_core.notebook_params import notebook_params
-from mer_core.params import load_params, parse_assignments
+from mer_core import DualBranch, UserError, load_params
+from mer_core.lab.notebook_params import notebook_params
+from mer_core.lab.notebooks import bundled
+from mer_core.lab.params import parse_assignments
 
 
 def test_paper_params_are_the_published_settings():

@@ -10,12 +10,12 @@ import pytest
 import trees
 from trees import CASME2_HEADER, CASME2_ROWS
 
-from mer_core import Study, UserError, evaluate, loso, open_dataset, split_runs
-from mer_core.params import load_params
-from mer_core.run import estimates, jobs, tasks
-from mer_core.run.backlog import unfinished, with_parents
-from mer_core.run.execution import Execution
-from mer_core.run.scheduler import run
+from mer_core import Study, UserError, combine, evaluate, load_params, open_dataset, split_runs
+from mer_core.lab import evaluation
+from mer_core.lab.run import scheduler as estimates
+from mer_core.lab.run import tasks
+from mer_core.lab.run.execution import Execution
+from mer_core.lab.run.scheduler import train_missing, unfinished, with_parents
 
 TINY = load_params("smoke").madfn
 
@@ -25,7 +25,7 @@ def study_of(*data, **values):
 
 
 def folds_of(method, dataset):
-    return loso.plan_folds(method, dataset, [0], Execution())
+    return evaluation.plan_folds(method, dataset, [0], Execution())
 
 
 def with_cells(root, **cells):
@@ -45,7 +45,7 @@ def test_no_frame_label_or_unit_of_the_held_out_subject_reaches_either_fit(tmp_p
         monkeypatch.setenv("MER_CACHE", str(tmp_path / store_name))
         dataset = open_dataset(root)
         folds = [replace(fold, keep_weights=True) for fold in folds_of(TINY.but(units=units), dataset)[:2]]
-        run(folds, Execution(keep={"pretraining": True}))
+        train_missing(folds, Execution(keep={"pretraining": True}))
         return [[fold.parent.weights(), fold.weights()] for fold in folds]
 
     before = weights_by_fold("before")
@@ -113,7 +113,7 @@ def test_a_large_model_is_kept_for_five_folds(tmp_path):
 
 @pytest.mark.parametrize("seconds_to_save", [0.01, 4, 37, 300])
 def test_checkpoints_take_under_three_percent_of_the_time(seconds_to_save):
-    assert seconds_to_save / jobs.checkpoint_interval(seconds_to_save) < 0.03
+    assert seconds_to_save / tasks.checkpoint_interval(seconds_to_save) < 0.03
 
 
 def test_a_run_that_would_fill_the_disk_is_refused(tmp_path, monkeypatch, empty_store):
@@ -135,7 +135,7 @@ def test_pretraining_resumes_from_its_last_epoch_to_the_same_weights(
         if len(ticks) == stop_after + 1:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(jobs, "checkpoint_interval", lambda _: 0)
+    monkeypatch.setattr(tasks, "checkpoint_interval", lambda _: 0)
     with pytest.raises(KeyboardInterrupt):
         tasks.work(task, "cpu", tick)
     ticks.clear()
@@ -208,3 +208,10 @@ def test_a_notebooks_oracle_is_named_and_joined_by_its_control(tmp_path):
         "au-only (oracle)",
     ]
     assert set(results["dataset"]) == {"casme2"}
+
+
+def test_a_composite_of_a_studys_datasets_drops_the_params_pretraining_for_other_methods(demo):
+    study = Study(load_params("smoke", {"data": [demo], "pretrain_on": "others"}), protocol="all")
+    composite = combine(each for each in study.datasets if each[0].dataset != "smic")
+    assert {clip.dataset for clip in composite.pretraining} == {"smic"}
+    assert len(study.evaluate("au-only", composite, folds=2)) == len(composite)

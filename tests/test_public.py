@@ -11,7 +11,7 @@ import pytest
 import trees
 
 from mer_core import Study, UserError, load_params, open_dataset
-from mer_core.data import fetching
+from mer_core.lab.data import fetching
 
 HEADER = ["Subject", "Gender", "PEDFE_code", "Type", "Emotion", "Hit rate Emotion (%)"]
 CODES = ["1_dg_1", "1_fs_1", "4_dg_1", "4_fs_1", "5_dg_1", "5_fs_1", "36_ss_2", "36_ss_3"]

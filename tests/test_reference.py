@@ -27,14 +27,13 @@ from mer_core import (
     scores,
     spot,
 )
-from mer_core.data.catalogue import CATALOGUE
-from mer_core.data.described import read_coding_sheet
-from mer_core.data.names import loose, subject_key
-from mer_core.face.apex import APEX_SIZE, estimate_apex
 from mer_core.face.crop import face_windows
-from mer_core.fast.layers import sped_up
-from mer_core.video.spotting_scores import spotting_scores
-from mer_core.video.truth import read_truth
+from mer_core.face.flow import APEX_SIZE, estimate_apex
+from mer_core.lab.data.catalogue import CATALOGUE
+from mer_core.lab.data.described import read_coding_sheet
+from mer_core.lab.data.names import loose, subject_key
+from mer_core.lab.fast.layers import sped_up
+from mer_core.lab.video.truth import read_truth, spotting_scores
 
 pytestmark = pytest.mark.slow
 SHEETS = ("CASME2-coding-20140508.xlsx", "CASME2-coding-20190701.xlsx")

@@ -26,11 +26,11 @@ from nbclient import NotebookClient
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from mer_core.bundled import bundled
-from mer_core.data.demo.face import draw_face
-from mer_core.data.demo.recording import Movement, film_recording, write_video
-from mer_core.params import load_params, parse_assignments
-from mer_core.report.provenance import options
+from mer_core import load_params
+from mer_core.lab.data.demo import Movement, draw_face, film_recording, write_video
+from mer_core.lab.notebooks import bundled
+from mer_core.lab.params import parse_assignments
+from mer_core.lab.report.provenance import mer_options
 
 pytestmark = pytest.mark.slow
 EVERY_NOTEBOOK = sorted(bundled("notebooks").glob("*.ipynb"))
@@ -39,7 +39,7 @@ AWKWARD = ("<script>x</script>", "=1+1", "a_b&c%", "$x^$", "[é 高\\input{x}")
 
 
 def run_mer(*arguments, status=0, cwd=None):
-    command = [sys.executable, "-c", "from mer_core.cli import main; main()", *map(str, arguments)]
+    command = [sys.executable, "-c", "from mer_core.lab.cli import main; main()", *map(str, arguments)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=900, cwd=cwd)
     assert result.returncode == status, result.stderr
     return result
@@ -244,7 +244,7 @@ def test_a_report_has_no_slider(smoke):
 @pytest.mark.parametrize("allow_stdin", [True, False])
 def test_a_kernel_is_live_when_it_can_ask_for_input(allow_stdin):
     """JupyterLab allows that, and papermill does not."""
-    code = "from mer_core.run.progress import is_live; print(is_live())"
+    code = "from mer_core import is_live; print(is_live())"
     messages = []
     with run_kernel() as client:
         client.execute_interactive(code, allow_stdin=allow_stdin, output_hook=messages.append, timeout=120)
@@ -364,7 +364,7 @@ def test_a_table_whose_own_dataset_is_missing_is_skipped_in_the_map(tmp_path):
 )
 def test_a_pages_command_gives_its_params(changes):
     params = load_params("quick", changes, {"show_names": True})
-    words = shlex.split(shlex.join(options(params)))
+    words = shlex.split(shlex.join(mer_options(params)))
     again = load_params(words[1], parse_assignments(words[3::2]))
     assert again.but(name=params.name, keep=params.keep) == params
 
@@ -391,7 +391,7 @@ def test_the_wheel_carries_its_notebooks_params_and_templates(tmp_path):
     assert where.decode().startswith(str(tmp_path))
     run_mer("report", "datasets", "--params", "smoke", cwd=tmp_path)
     assert "<img" in text_of(tmp_path / "reports/smoke/01-datasets.html")
-    assert len(list(tmp_path.glob("mer_core/shipped/notebooks/*"))) == len(EVERY_NOTEBOOK)
+    assert len(list(tmp_path.glob("mer_core/lab/shipped/notebooks/*"))) == len(EVERY_NOTEBOOK)
 
 
 def test_a_failed_notebook_is_shown_as_failed_and_stops_no_other(tmp_path):

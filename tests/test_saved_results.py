@@ -20,7 +20,7 @@ from mer_core import (
     score_table,
     scores,
 )
-from mer_core.report.formats import csv_text
+from mer_core.lab.report.tables import csv_text
 
 AWKWARD = ["007", "1.0", "2.50", "NA", "None", "Zoë", "a, b", 'say "x"', "=sum", "-1", "x;y", "True", "1e3"]
 

@@ -10,17 +10,17 @@ from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
-from mer_core import Accumulation, Best, Custom, DualBranch, UserError, evaluate, loso, open_dataset
-from mer_core.params import load_params
-from mer_core.run.execution import Execution
-from mer_core.run.scheduler import run
-from mer_core.selection import inner_folds
+from mer_core import Accumulation, Best, Custom, DualBranch, UserError, evaluate, load_params, open_dataset
+from mer_core.lab import evaluation
+from mer_core.lab.run.execution import Execution
+from mer_core.lab.run.scheduler import train_missing
+from mer_core.lab.selection import inner_folds
 
 SMOKE = load_params("smoke")
 
 
 def folds_of(method, dataset, **options):
-    return loso.plan_folds(method, dataset, [0], Execution(), **options)
+    return evaluation.plan_folds(method, dataset, [0], Execution(), **options)
 
 
 def test_inner_folds_choose_the_candidate_that_works(tmp_path):
@@ -70,7 +70,7 @@ def test_the_chosen_epoch_is_the_inner_folds_best_and_its_predictions_count(demo
 def test_recording_every_epoch_leaves_the_weights_unchanged(tmp_path, empty_store, method):
     fold, weights = folds_of(method, open_dataset(trees.table(tmp_path / "data")))[0], []
     for every_epoch in (False, True):
-        run([replace(fold, keep_weights=True, every_epoch=every_epoch)], Execution())
+        train_missing([replace(fold, keep_weights=True, every_epoch=every_epoch)], Execution())
         weights.append(fold.weights())
     assert len(fold.record()["by_epoch"]) == 3
     np.testing.assert_equal(*weights)

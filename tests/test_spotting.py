@@ -11,11 +11,10 @@ import pytest
 import trees
 
 from mer_core import UserError, spot
-from mer_core.data.demo.face import draw_face
-from mer_core.data.demo.recording import Movement, film_recording, write_recording, write_video
-from mer_core.video.pulses import find_pulses
-from mer_core.video.spotting_scores import spotting_scores
-from mer_core.video.tracking import POINTS, Reading
+from mer_core.lab.data.demo import Movement, draw_face, film_recording, write_recording, write_video
+from mer_core.lab.video.pulses import find_pulses
+from mer_core.lab.video.tracking import POINTS, TrackedFrame
+from mer_core.lab.video.truth import spotting_scores
 
 SIZE = (360, 400)
 
@@ -35,7 +34,7 @@ def readings(frames, pulses=()):
             * sum(0.01j * np.sin(np.pi * (at - a) / (b - a)) ** 2 for a, b in pulses if a < at < b)
             * 1.5
         )
-        yield Reading(skin, 0 * POINTS, np.zeros((10, 69), np.uint8))
+        yield TrackedFrame(skin, 0 * POINTS, np.zeros((10, 69), np.uint8))
 
 
 @pytest.mark.parametrize("fps", [25, 200])

@@ -9,12 +9,12 @@ import pytest
 import torch
 import trees
 
-from mer_core import DualBranch, evaluate, loso, open_dataset
-from mer_core.fast.layers import with_own_dropout
-from mer_core.methods.base import TrainingSet
-from mer_core.methods.baselines import OffApexnet, Ststnet
-from mer_core.run import tasks
-from mer_core.run.execution import Execution
+from mer_core import DualBranch, OffApexnet, Ststnet, TrainingSet, evaluate, open_dataset
+from mer_core.lab import evaluation
+from mer_core.lab.fast.layers import with_own_dropout
+from mer_core.lab.fast.stacking import fit_stack
+from mer_core.lab.run import tasks
+from mer_core.lab.run.execution import Execution
 
 METHODS = {
     "dual-branch": (DualBranch(size=32, halve_after=1), (8, 32, 32)),
@@ -39,17 +39,16 @@ def float64():
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_stacked_folds_equal_single_ones(name, float64, monkeypatch):
+def test_stacked_folds_equal_single_ones(name, float64):
     """In float64, with plain layers. A bias before a batch-norm has a gradient of pure rounding noise, which
     in float32 is above Adam's epsilon, so Adam takes full steps on it. They differ between processors.
     """
     method, shape = METHODS[name]
-    monkeypatch.setattr("mer_core.fast.layers.sped_up", with_own_dropout)
     method, (pool, folds) = method.but(epochs=2, batch_size=4), ragged_folds(shape)
     pool = pool.astype(float)
-    *_, stacked = method.fit_stack(pool, folds, "cpu")
+    *_, stacked = fit_stack(method, pool, folds, "cpu")
     for fold, together in zip(folds, stacked, strict=True):
-        *_, alone = method.fit(replace(fold, inputs=pool[fold.inputs]), "cpu")
+        *_, alone = method.fit(replace(fold, inputs=pool[fold.inputs], speed_up=with_own_dropout), "cpu")
         np.testing.assert_allclose(together(pool), alone(pool), atol=1e-7)
         for key, value in alone.weights().items():
             np.testing.assert_allclose(together.weights()[key], value, atol=1e-7, err_msg=key)
@@ -59,7 +58,7 @@ def test_a_fold_is_untouched_by_the_clips_that_only_its_stack_mates_train_on():
     method, (pool, folds) = Ststnet(epochs=2, batch_size=4), ragged_folds((3, 28, 28))
     changed = pool.copy()
     changed[np.setdiff1d(np.arange(12), folds[0].inputs)] *= -3
-    before, after = (list(method.fit_stack(each, folds, "cpu"))[-1] for each in (pool, changed))
+    before, after = (list(fit_stack(method, each, folds, "cpu"))[-1] for each in (pool, changed))
     np.testing.assert_equal(after[0].weights(), before[0].weights())
     assert not np.allclose(after[3](pool), before[3](pool))
 
@@ -81,17 +80,15 @@ def test_a_stacked_run_gives_the_unstacked_predictions(tmp_path, monkeypatch):
 
 
 def test_a_stack_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch):
-    fit_stack = Ststnet.fit_stack
-
     def with_room_for_two(method, pool, trainings, device):
         if len(trainings) > 2:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return fit_stack(method, pool, trainings, device)
 
-    folds = loso.plan_folds(Ststnet(epochs=1), open_dataset(trees.table(tmp_path)), [0, 1], Execution())
+    folds = evaluation.plan_folds(Ststnet(epochs=1), open_dataset(trees.table(tmp_path)), [0, 1], Execution())
     task = tasks.Task.of(folds)
     whole = tasks.work(task, "cpu", bool)
-    monkeypatch.setattr(Ststnet, "fit_stack", with_room_for_two)
+    monkeypatch.setattr("mer_core.lab.fast.stacking.fit_stack", with_room_for_two)
     parts = tasks.work(task, "cpu", bool)
     assert [record["stack"] for record, _ in parts] == [1, 2, 2, 1, 2, 2]
     np.testing.assert_allclose(

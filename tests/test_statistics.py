@@ -11,9 +11,17 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import f1_score
 
-from mer_core import Headline, UserError, paper_table, plot_confusion, scores, statistics
+from mer_core import (
+    Headline,
+    UserError,
+    class_table,
+    paper_table,
+    plot_confusion,
+    score_table,
+    scores,
+    statistics,
+)
 from mer_core.metrics import tally
-from mer_core.report.score_tables import class_table, score_table
 
 
 def results_of(variant, skill, subjects=8, seeds=1):

@@ -6,7 +6,7 @@ import pytest
 import trees
 
 from mer_core import UserError, score_spotting, spot
-from mer_core.video.truth import read_truth
+from mer_core.lab.video.truth import read_truth
 
 
 @pytest.fixture

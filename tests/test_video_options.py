@@ -8,7 +8,7 @@ import pytest
 import trees
 
 from mer_core import UserError, magnify_video, spot
-from mer_core.video.clips import open_clip
+from mer_core.lab.video.clips import open_clip
 
 
 @pytest.fixture(scope="module")

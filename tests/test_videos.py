@@ -11,8 +11,8 @@ import pytest
 import trees
 
 from mer_core import UserError
-from mer_core.data.footage import Footage, open_footage
-from mer_core.video.filming import timing_of
+from mer_core.lab.data.footage import Footage, open_footage
+from mer_core.lab.video.clips import timing_of
 
 H264 = "-pix_fmt yuv420p -g 30"
 
@@ -145,7 +145,9 @@ def test_files_joined_end_to_end_are_refused_with_a_remedy_that_works(ffmpeg):
     ids=["even", "dropped frames", "a pause", "a coarse clock"],
 )
 def test_gaps_do_not_change_a_videos_rate(milliseconds, fps, steps, missing, pauses):
-    timing = timing_of(Footage(Path("take.mkv"), range(1, 6), times=np.divide(milliseconds, 1000)), None)
+    timing = timing_of(
+        Footage(path=Path("take.mkv"), numbers=range(1, 6), times=np.divide(milliseconds, 1000)), None
+    )
     assert (timing.fps, timing.steps.tolist()) == (fps, steps)
     assert (timing.missing, timing.follows_pause.sum()) == (missing, pauses)
 

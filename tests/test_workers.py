@@ -15,13 +15,12 @@ import pytest
 import trees
 
 import mer_core
-from mer_core import Custom, DualBranch, UserError, evaluate, open_dataset
-from mer_core.params import load_params
-from mer_core.run import dask_client
+from mer_core import Custom, DualBranch, UserError, evaluate, load_params, open_dataset
+from mer_core.lab.run import execution as dask_client
 
 pytestmark = pytest.mark.slow
 TINY = DualBranch(size=16, epochs=2)
-MER = [sys.executable, "-c", "from mer_core.cli import main; main()"]
+MER = [sys.executable, "-c", "from mer_core.lab.cli import main; main()"]
 
 # An estimator that notes each fit in a file, and can be told to kill its own process once.
 NOTING = """

@@ -11,12 +11,11 @@ import numpy as np
 import openpyxl
 
 from mer_core import combine
-from mer_core.bundled import bundled
-from mer_core.data.demo.face import draw_face
-from mer_core.data.demo.film import film
-from mer_core.data.reading import Reading
-from mer_core.opening import examine
-from mer_core.run.execution import Execution
+from mer_core.lab.data.demo import draw_face, film
+from mer_core.lab.data.reading import Reading
+from mer_core.lab.notebooks import bundled
+from mer_core.lab.run.execution import Execution
+from mer_core.lab.run.opening import examine
 
 CASME2_HEADER = [
     "Subject",

@@ -47,12 +47,14 @@ def crop_size(window: np.ndarray) -> tuple[int, int]:
 
 def face_windows(frames: Iterable[np.ndarray]) -> np.ndarray:
     """Return a window for each frame, (T, 3), around the one face in a grey clip. NaN where it is lost."""
-    small, (zoom, *_) = zip(*map(search_size, frames), strict=True)
+    shrunk = [search_size(frame) for frame in frames]
+    small, zoom = [frame for frame, _ in shrunk], shrunk[0][1]
     if len({frame.shape for frame in small}) > 1:
         raise UserError("its frames differ in size")
     sightings = _sightings(small)
     start, pupils = sightings[len(sightings) // 2]
-    moves = np.array([*_follow(small[start::-1], pupils)[:0:-1], *_follow(small[start:], pupils)])  # (T, 2)
+    backwards, forwards = _follow(small[start::-1], pupils), _follow(small[start:], pupils)
+    moves = np.array([*reversed(backwards[1:]), *forwards])  # (T, 2)
     followed = np.isfinite(moves[:, 0])
     if 2 * followed.sum() < len(moves):
         raise UserError(f"the face is gone in {(~followed).sum()} of its {len(moves)} frames")

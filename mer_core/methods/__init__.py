@@ -1,1 +1,1 @@
-"""A file for each paper, the baselines, your own methods, their inputs, and the one training loop."""
+"""A file for each paper, the baselines, and the inputs that they see."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from mer_core.data.clips import Clip
+from mer_core.clips import Clip
 from mer_core.errors import UserError
 from mer_core.settings import Settings
 
@@ -16,7 +16,7 @@ Predictor = Callable[[np.ndarray], np.ndarray]  # (clips, ...) inputs to (clips,
 
 
 class Inputs(Settings):
-    """Turns one unlabelled clip into an array. Methods with equal Inputs share the stored arrays."""
+    """Turns one unlabelled clip into an array. Methods with equal Inputs can share the arrays."""
 
     @property
     def needs_frames(self) -> bool:
@@ -30,7 +30,7 @@ class Inputs(Settings):
 
     @property
     def uses_apex(self) -> bool:
-        """Else its stored arrays hold for any apex."""
+        """Else its arrays hold for any apex."""
         return True
 
     @property
@@ -38,17 +38,16 @@ class Inputs(Settings):
         """Whether every clip's array must have the same shape."""
         return True
 
-    @property
-    def is_stored(self) -> bool:
-        """A user's code may read anything, so its arrays are computed afresh in every run."""
-        return type(self).__module__.startswith("mer_core.")
-
     @abstractmethod
     def __call__(self, clip: Clip) -> np.ndarray: ...
 
     def of(self, clip: Clip) -> np.ndarray:
         """Return a clip's input, computed without sight of its label."""
         return self(clip.unlabelled(with_units=self.reads_annotated_units))
+
+
+def _unchanged[Network](network: Network) -> Network:
+    return network
 
 
 class Snapshot(Protocol):
@@ -80,6 +79,7 @@ class TrainingSet:
     seed: int
     pretrained: Weights | None = None
     subjects: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    speed_up: Callable[[Any], Any] = _unchanged  # the lab swaps a new network's layers for quicker twins
 
 
 class Stage(Settings):
@@ -110,10 +110,6 @@ class Stage(Settings):
     def flops(self, inputs: Sequence[np.ndarray]) -> float:
         """Return roughly what a whole fit takes, for the estimate of time."""
         return 1e7 * len(inputs)
-
-    def outside_key(self, may_download: bool = True) -> str:
-        """Return a name for whatever a fit reads besides its settings and inputs."""
-        return ""
 
     def without_downloads(self) -> Self:
         """Return a stage that takes as long to train, and downloads nothing."""
@@ -178,11 +174,6 @@ class Method(Stage):
         return type(self).restore is not Method.restore
 
     @property
-    def stackable(self) -> bool:
-        """Whether `fit_stack` can train several of its folds as one."""
-        return False
-
-    @property
     def pretraining(self) -> Pretraining | None:
         return None
 
@@ -194,12 +185,6 @@ class Method(Stage):
     @abstractmethod
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
         """Yield the predictor after each epoch. The last one is evaluated."""
-
-    def fit_stack(
-        self, pool: np.ndarray, trainings: Sequence[TrainingSet], device: str
-    ) -> Iterator[Sequence[Predictor]]:
-        """If `stackable`, `fit` several at once. Their `inputs` are row numbers in the pool."""
-        raise NotImplementedError
 
     def restore(self, weights: Weights, classes: int) -> Predictor:
         """Return the predictor whose `weights()` these were."""

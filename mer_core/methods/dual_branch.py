@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
-from mer_core import deferred
 from mer_core.methods.inputs import Accumulation, AccumulationSettings, DirectedAccumulation, MovementAndEdges
 from mer_core.methods.networks import NetworkMethod
 
@@ -20,8 +19,6 @@ Rate = Annotated[float, Field(ge=0, lt=1)]
 
 class Branched(NetworkMethod):
     """The paper's network and its training, on any stack of images."""
-
-    has_quick_layers: ClassVar[bool] = True
 
     size: int
     branches: PositiveInt = 2  # the channels are dealt to them in order
@@ -56,6 +53,8 @@ class Branched(NetworkMethod):
         return self
 
     def network(self, classes: int = 3) -> Any:
+        from mer_core.models.dual_branch import DualBranchNetwork
+
         shape = {
             "size",
             "branches",
@@ -67,7 +66,7 @@ class Branched(NetworkMethod):
             "classifier_dropout",
         }
         levels = len(self.channel_names)
-        return deferred.dual_branch.DualBranchNetwork(classes, levels, **self.model_dump(include=shape))
+        return DualBranchNetwork(classes, levels, **self.model_dump(include=shape))
 
     def batch_loss(
         self, network: Callable, inputs: Sequence[Tensor], targets: Tensor, class_weights: Tensor
@@ -75,13 +74,11 @@ class Branched(NetworkMethod):
         return super().batch_loss(network, [self._augmented(*inputs)], targets, class_weights)
 
     def _augmented(self, images: Tensor) -> Tensor:
+        from mer_core.training import mirror_and_shift
+
         if not self.augment:
             return images
-        return deferred.training.mirror_and_shift(images, self.mirrored_channels, max(1, self.size // 28))
-
-    @property
-    def stackable(self) -> bool:
-        return not self.augment  # whose random numbers would depend on the other networks in a stack
+        return mirror_and_shift(images, self.mirrored_channels, max(1, self.size // 28))
 
     @property
     def weight_bytes(self) -> int:
@@ -100,13 +97,12 @@ class DualBranch(AccumulationSettings, Branched):
     ----------
     size, alphas, band, gains, pair_threshold, align
         Of its input, `Accumulation`.
-    branches : int
     width : float
         A factor on each layer's channels. One branch of width √2 is as large as two.
     stm, shared_mixer, cbam : bool
         The mixer, whether the branches share it, and the attention block.
     epochs, halve_after, batch_size, learning_rate, feature_dropout, classifier_dropout, balanced, augment
-        Of its training.
+        The settings of training, which docs/params.md explains.
     """
 
     name: ClassVar[str] = "dual-branch"
@@ -178,20 +174,16 @@ class Directed(Branched):
     def batch_loss(
         self, network: Callable, inputs: Sequence[Tensor], targets: Tensor, class_weights: Tensor
     ) -> Tensor:
+        from mer_core.training import mixup_loss
+
         if not self.mixup:
             return super().batch_loss(network, inputs, targets, class_weights)
-        return deferred.training.mixup_loss(
-            network, self._augmented(*inputs), targets, class_weights, self.mixup
-        )
+        return mixup_loss(network, self._augmented(*inputs), targets, class_weights, self.mixup)
 
     def predictor(self, network: Any, figures: Tensor | None = None) -> Any:
-        return deferred.training.NetworkPredictor(
-            network, figures, self.mirrored_channels if self.both_ways else ()
-        )
+        from mer_core.training import NetworkPredictor
 
-    @property
-    def stackable(self) -> bool:
-        return super().stackable and not self.mixup
+        return NetworkPredictor(network, figures, self.mirrored_channels if self.both_ways else ())
 
     @property
     def inputs(self) -> DirectedAccumulation:

@@ -6,10 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from mer_core import deferred
 from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet, Weights
+from mer_core.methods.baselines import SvmPredictor, fit_svm, inner_uf1
 from mer_core.methods.inputs import Flow, HeadSettings
-from mer_core.methods.svm import SvmPredictor, fit_svm, inner_uf1
 
 _VIEWS = ("field", "directions", "halves")
 # The views of a clip whose kernels are averaged, and the SVM's C. The broadest comes first and wins ties.
@@ -19,7 +18,9 @@ _INNER_FOLDS = 10
 
 def _blur(x: np.ndarray, sigma: float, step: int) -> np.ndarray:
     """Smoothing forgives small shifts between faces, and leaves fewer places worth keeping."""
-    smooth = deferred.ndimage.gaussian_filter(x, sigma, mode="constant", axes=(2, 3))
+    from scipy.ndimage import gaussian_filter
+
+    smooth = gaussian_filter(x, sigma, mode="constant", axes=(2, 3))
     return smooth.reshape(*x.shape[:2], -1, step, x.shape[3] // step, step).mean(axis=(3, 5))
 
 
@@ -57,7 +58,9 @@ class _Kernels:
         self._training = views(training)
 
     def __call__(self, flow: np.ndarray) -> dict[str, np.ndarray]:
-        rbf_kernel = deferred.sklearn_metrics.pairwise.rbf_kernel
+        from sklearn.metrics import pairwise
+
+        rbf_kernel = pairwise.rbf_kernel
         sides = [views(flow), views(_mirrored(flow))]
         return {
             view: np.mean(

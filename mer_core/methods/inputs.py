@@ -1,4 +1,4 @@
-"""What methods see of a clip. No input depends on a label, so each is stored once for all folds."""
+"""What methods see of a clip. No input depends on a label, so one array serves all folds."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from mer_core.accumulation import PAIR_THRESHOLD, accumulation_images, directed_images, movement_and_edges
-from mer_core.data.clips import ALIGNED_SIZE, Clip, aligned_frames, remembered
+from mer_core.clips import ALIGNED_SIZE, Clip, aligned_frames, remembered
 from mer_core.errors import UserError
 from mer_core.face.descriptors import bi_woof, lbp_top
 from mer_core.face.flow import FLOW_SIZE, Head, around_apex, mean_flow, with_strain
@@ -31,7 +31,7 @@ def _small_aligned_frames(clip: Clip, size: int) -> np.ndarray:
 
 
 class MovementStart(Inputs):
-    """Where a brief clip is cut. It is an input so that it is stored."""
+    """The position at which a brief clip is cut."""
 
     @property
     def uses_apex(self) -> bool:
@@ -61,7 +61,6 @@ class Accumulation(AccumulationSettings, Inputs):
 
     Parameters
     ----------
-    size : int
     alphas, band, gains, pair_threshold
         As in `accumulation_images`.
     align : bool
@@ -87,10 +86,6 @@ class DirectedAccumulation(Inputs):
     """Accumulations that keep their direction: (8, size, size) in 0..1.
 
     The channels are left, right, up and down in a narrow window, and then in a wide one.
-
-    Parameters
-    ----------
-    size : int
     """
 
     size: int = Field(default=16, ge=16, le=112)
@@ -108,10 +103,6 @@ class MovementAndEdges(DirectedAccumulation):
 
     The channels are the movement to the left, right, up and down, and then the face's edges at the peak in
     four directions.
-
-    Parameters
-    ----------
-    size : int
     """
 
     def __call__(self, clip: Clip) -> np.ndarray:
@@ -139,7 +130,6 @@ class Flow(HeadSettings, Inputs):
 
     Parameters
     ----------
-    size : int
     standardised : bool
         Whether each channel of a clip gets mean 0 and standard deviation 1.
     head : "affine" or "shift"
@@ -179,26 +169,14 @@ class _Frames(Inputs):
 
 
 class KeyFrames(_Frames):
-    """The onset, apex and offset as channels: (3 or 9, size, size) in 0..1.
-
-    Parameters
-    ----------
-    size : int
-    colour : bool
-    """
+    """The onset, apex and offset as channels: (3 or 9, size, size) in 0..1."""
 
     def __call__(self, clip: Clip) -> np.ndarray:
         return np.concatenate(self._at(clip, [0, clip.apex_position(), -1]).swapaxes(0, 1))
 
 
 class FirstFrame(_Frames):
-    """The first frame alone, as a control that sees no movement: (1 or 3, size, size) in 0..1.
-
-    Parameters
-    ----------
-    size : int
-    colour : bool
-    """
+    """The first frame alone, as a control that sees no movement: (1 or 3, size, size) in 0..1."""
 
     @property
     def uses_apex(self) -> bool:
@@ -209,13 +187,7 @@ class FirstFrame(_Frames):
 
 
 class Resampled(_Frames):
-    """The frames nearest to evenly spaced times: (1 or 3, length, size, size) in 0..1.
-
-    Parameters
-    ----------
-    size, length : int
-    colour : bool
-    """
+    """The frames nearest to evenly spaced times: (1 or 3, length, size, size) in 0..1."""
 
     length: int = Field(default=16, ge=2, le=2000)
 

@@ -3,12 +3,11 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from mer_core import deferred
 from mer_core.methods.base import Method, Predictor, TrainingSet, Weights
 
 if TYPE_CHECKING:
@@ -22,13 +21,9 @@ class NetworkMethod(Method):
 
     Parameters
     ----------
-    epochs, batch_size : int
-    learning_rate : float
     balanced : bool
         Whether each class weighs the same in the loss, however few clips it has.
     """
-
-    has_quick_layers: ClassVar[bool] = False  # in fast/layers.py
 
     epochs: PositiveInt = 40
     batch_size: PositiveInt = 32
@@ -40,7 +35,9 @@ class NetworkMethod(Method):
         """Return a new network, with one output for each class."""
 
     def make_optimiser(self, network: nn.Module) -> optim.Optimizer:
-        return deferred.torch.optim.Adam(network.parameters(), self.learning_rate, fused=True)
+        import torch
+
+        return torch.optim.Adam(network.parameters(), self.learning_rate, fused=True)
 
     def rate_factor(self, epochs_done: float) -> float:
         """Return the factor on the learning rate. In a stack it may change only between epochs."""
@@ -49,23 +46,24 @@ class NetworkMethod(Method):
     def batch_loss(
         self, network: Callable, inputs: Sequence[Tensor], targets: Tensor, class_weights: Tensor
     ) -> Tensor:
-        return deferred.torch.nn.functional.cross_entropy(network(*inputs), targets, class_weights)
+        import torch
+
+        return torch.nn.functional.cross_entropy(network(*inputs), targets, class_weights)
 
     def predictor(self, network: nn.Module, figures: Tensor | None = None) -> Any:
         """Return what gives this network's probabilities. `figures` are its latest loss and accuracy."""
-        return deferred.training.NetworkPredictor(network, figures)
+        from mer_core.training import NetworkPredictor
+
+        return NetworkPredictor(network, figures)
 
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
-        deferred.torch.manual_seed(training.seed)
-        network = self.network(training.classes).to(device)
-        if self.has_quick_layers:
-            network = deferred.fast_layers.sped_up(network)
-        return deferred.training.fit_network(self, network, training, device)
+        import torch
 
-    def fit_stack(
-        self, pool: np.ndarray, trainings: Sequence[TrainingSet], device: str
-    ) -> Iterator[Sequence[Predictor]]:
-        return deferred.stacking.fit_stack(self, pool, trainings, device)
+        from mer_core.training import fit_network
+
+        torch.manual_seed(training.seed)
+        network = self.network(training.classes).to(device)
+        return fit_network(self, training.speed_up(network), training, device)
 
     def restore(self, weights: Weights, classes: int) -> Predictor:
         network = self.network(classes)

@@ -1,57 +1,94 @@
-"""MADFN's pre-training: rebuild every frame from a quarter of its patches, then the onset from the apex."""
+"""Both stages of MADFN's pre-training, which can be resumed after any epoch."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
-from mer_core import deferred
-from mer_core.methods.backbones import ImagePath
-from mer_core.methods.base import Pretraining, Snapshot, Weights
-from mer_core.methods.inputs import ApexAndFrames, HeadSettings
-
-
-class ReconstructionSettings(HeadSettings, ImagePath):
-    frames_per_clip: PositiveInt | None = None  # in the first stage; all of them by default
-    frame_epochs: NonNegativeInt = 5
-    onset_epochs: NonNegativeInt = 50
-    pretraining_rate: PositiveFloat = 1e-4
-    pretraining_batch_size: PositiveInt = 32
+from mer_core.methods.base import Weights
+from mer_core.models.masked_vit import MaskedAutoencoder
+from mer_core.training import adamw, as_tensors, as_weights, shuffled_batches, train, warm_cosine
 
 
-class Reconstruction(ReconstructionSettings, Pretraining):
-    name: ClassVar[str] = "reconstruction"
+@dataclass(frozen=True)
+class _Snapshot:
+    network: MaskedAutoencoder
+    optimiser: torch.optim.Optimizer
+    done: int  # epochs, over both stages
 
-    @property
-    def inputs(self) -> ApexAndFrames:
-        return ApexAndFrames(size=self.size, count=self.frames_per_clip, head=self.head)
+    def weights(self) -> Weights:
+        return as_weights(self.network.state_dict())
 
-    @property
-    def rounds(self) -> int:
-        return self.frame_epochs + self.onset_epochs
+    def checkpoint(self) -> Weights:
+        state = self.optimiser.state_dict()["state"]
+        moments = {
+            f"adam.{number}.{name}": value for number, each in state.items() for name, value in each.items()
+        }
+        return as_weights(self.network.state_dict(prefix="network.") | moments) | {
+            "done": np.array([self.done])
+        }
 
-    @property
-    def _decoder(self) -> tuple[int, int]:
-        """Width and depth: light beside a large encoder."""
-        return min(256, self.vit.width), min(4, self.vit.depth)
 
-    @property
-    def weight_bytes(self) -> int:
-        return 4 * self.vit.parameters
+def _jitter(pairs: Tensor) -> tuple[Tensor, ...]:
+    """Mirror, shift, zoom and relight (N, 6, H, W) pairs alike, since a few faces are soon memorised."""
 
-    def flops(self, inputs: Sequence[np.ndarray]) -> float:
-        width, depth = self._decoder
-        images = self.frame_epochs * sum(len(clip) - 1 for clip in inputs) + self.onset_epochs * len(inputs)
-        return images * (self.encoder_flops + 6 * 12 * depth * width**2 * self.patches)
+    def around(centre: float, spread: float, *shape: int) -> Tensor:
+        return centre + spread * (2 * torch.rand(len(pairs), *shape) - 1)
 
-    def network(self, load_imagenet: bool = False) -> Any:
-        return deferred.autoencoder.MaskedAutoencoder(self.encoder(load_imagenet), *self._decoder)
+    scale = around(1, 0.06, 2) * torch.stack([around(0, 1).sign(), torch.ones(len(pairs))], dim=1)
+    moves = torch.cat([scale.diag_embed(), around(0, 0.05, 2, 1)], dim=2).to(pairs.device)
+    # bfloat16 cannot address single pixels.
+    with torch.autocast("cuda" if pairs.is_cuda else "cpu", enabled=False):
+        grid = F.affine_grid(moves, list(pairs.shape), align_corners=False)
+        # Clamping repeats the border. Apple's GPUs lack grid_sample's own way of doing so.
+        inside = 1 - 1 / pairs.shape[3]
+        moved = F.grid_sample(pairs.float(), grid.clamp(-inside, inside), align_corners=False)
+    light = (around(1, 0.15, 1, 1, 1) * around(1, 0.04, 3, 1, 1)).repeat(1, 2, 1, 1)
+    return (moved * light.to(pairs.device)).chunk(2, dim=1)
 
-    def restore(self, weights: Weights) -> Any:
-        return deferred.training.NetworkPredictor(self.network()).load(weights).network
 
-    def fit(
-        self, inputs: Sequence[np.ndarray], seed: int, device: str, checkpoint: Weights | None = None
-    ) -> Iterator[Snapshot]:
-        return deferred.pretraining_loop.pretrain(self, inputs, seed, device, checkpoint)
+def pretrain(
+    settings: Any,
+    clips: Sequence[np.ndarray],
+    seed: int,
+    device: str,
+    checkpoint: Weights | None,
+) -> Iterator[_Snapshot]:
+    torch.manual_seed(seed)
+    network = settings.network(load_imagenet=not checkpoint)
+    if settings.from_scratch:
+        network.encoder.centre_on(torch.as_tensor(np.stack([clip[0] for clip in clips])))
+    optimiser = adamw([(network.to(device), settings.pretraining_rate)])
+    done = 0
+    if checkpoint:
+        done = int(checkpoint["done"][0])
+        network.load_state_dict(as_tensors(checkpoint, "network."))
+        numbers = {int(name.split(".")[1]) for name in checkpoint if name.startswith("adam.")}
+        moments = {number: as_tensors(checkpoint, f"adam.{number}.") for number in numbers}
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+
+    def loss(pairs: list[tuple[np.ndarray, np.ndarray]], batch: Tensor) -> Tensor:
+        stacked = np.stack([np.concatenate(pairs[at]) for at in batch.tolist()])
+        return network.loss(*_jitter(torch.as_tensor(stacked).to(device)))
+
+    stages = [
+        ([(frame, frame) for clip in clips for frame in clip[1:]], 0, settings.frame_epochs),
+        ([(clip[0], clip[1]) for clip in clips], settings.frame_epochs, settings.onset_epochs),
+    ]
+    torch.manual_seed(seed + 1 + done)  # a stream per epoch, so that a resumed run is the same run
+    if done == settings.rounds:
+        yield _Snapshot(network, optimiser, done)
+    for pairs, before, epochs in stages:
+        batches = shuffled_batches(len(pairs), settings.pretraining_batch_size, seed)
+        schedule, left = warm_cosine(epochs), range(done - before, epochs)
+        for _ in train(
+            network, partial(loss, pairs), batches, optimiser, schedule, left, settings.mixed_precision
+        ):
+            done += 1
+            yield _Snapshot(network, optimiser, done)
+            torch.manual_seed(seed + 1 + done)

@@ -1,9 +1,8 @@
 """The built-in methods, by name."""
 
 from mer_core.errors import UserError, unknown
-from mer_core.methods.au_only import AuOnly
 from mer_core.methods.base import Method
-from mer_core.methods.baselines import BiWoof, FlowSvm, LbpTop, OffApexnet, Ststnet
+from mer_core.methods.baselines import AuOnly, BiWoof, FlowSvm, LbpTop, OffApexnet, Ststnet
 from mer_core.methods.dual_branch import Directed, DualBranch
 from mer_core.methods.flow_best import FlowBest
 from mer_core.methods.madfn import Madfn, MadfnUnits

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mer_core.models.encoder import MaskedEncoder
+from mer_core.models.masked_vit import MaskedEncoder
 
 UNIT_WIDTH = 64  # of the action-unit embedding, z_e
 

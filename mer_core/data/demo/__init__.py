@@ -1,1 +1,0 @@
-"""A small synthetic study that needs no download."""
