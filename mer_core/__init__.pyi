@@ -21,7 +21,7 @@ from .lab.report.score_tables import (
     score_table,
 )
 from .lab.report.tables import Table
-from .lab.results import learning_curves, scores, split_runs
+from .lab.results import ensemble, learning_curves, scores, split_runs
 from .lab.run.custom import Custom, Stored
 from .lab.run.execution import is_live
 from .lab.run.opening import open_dataset
@@ -38,6 +38,7 @@ from .methods.base import Method, TrainingSet
 from .methods.baselines import AuOnly, BiWoof, FlowSvm, LbpTop, OffApexnet, Ststnet
 from .methods.dual_branch import Directed, DualBranch
 from .methods.flow_best import FlowBest
+from .methods.flow_transfer import FlowTransfer
 from .methods.inputs import (
     Accumulation,
     DirectedAccumulation,
@@ -70,6 +71,7 @@ __all__ = [
     "Flow",
     "FlowBest",
     "FlowSvm",
+    "FlowTransfer",
     "Headline",
     "KeyFrames",
     "LbpTop",
@@ -98,6 +100,7 @@ __all__ = [
     "combine",
     "contrast",
     "empty_store",
+    "ensemble",
     "evaluate",
     "fold_models",
     "grad_cam",

@@ -42,6 +42,10 @@ def leave_one_subject_out(
     if not isinstance(method, Method) or method.is_own:
         raise UserError("the plain loop takes a built-in method, such as DualBranch(): else use `evaluate`")
     clips = sorted(clips, key=lambda clip: clip.digest)  # so that names and their order cannot matter
+    if method.class_of_label:
+        if strangers := sorted({clip.label for clip in clips} - method.class_of_label.keys()):
+            raise UserError(f"{method.title} has no class for {', '.join(strangers)}")
+        clips = [replace(clip, label=method.class_of_label[clip.label]) for clip in clips]
     classes, groups = sorted({clip.label for clip in clips}), held_out_people(clips, folds=folds)
     if len(groups) < 2 or len(classes) < 2:
         raise UserError("leaving one subject out needs two subjects and two classes")

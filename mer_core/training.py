@@ -53,6 +53,8 @@ def fit_network(
     with torch.no_grad():  # lazy layers take their sizes before the optimiser sees them
         network.eval()(*(each[:1] for each in inputs))
     _require_untrained(network)
+    if training.extra_targets is not None:  # the method's loss takes them off the inputs again
+        inputs.append(torch.as_tensor(training.extra_targets).to(device))
     sums = torch.zeros(2, device=device)  # of this epoch's losses and right answers
 
     def loss(batch: Tensor) -> Tensor:
@@ -101,12 +103,17 @@ def loss_and_figures(
         loss = method.batch_loss(run, inputs, targets, weights)
     finally:
         hook.remove()
-    logits = outputs[-1] if outputs else None
+    logits = logits_of(outputs[-1]) if outputs else None
     if isinstance(logits, Tensor) and logits.shape[:-1] == targets.shape:
         right = (logits.argmax(1) == targets).sum()
     else:  # a user's own step may use the network in any way
         right = loss.new_tensor(math.nan)
     return loss, torch.stack([loss.detach().float() * len(targets), right.float()])
+
+
+def logits_of(output: Any) -> Any:
+    """A network that also learns other targets gives the logits first."""
+    return output[0] if isinstance(output, tuple) else output
 
 
 def weigh_classes(training: TrainingSet, balanced: bool) -> Tensor:
@@ -174,7 +181,7 @@ class NetworkPredictor:
     mirrored_channels: Sequence[int] = ()  # if given, an image's mirror image has an equal say
 
     def probabilities(self, *inputs: Tensor) -> Tensor:
-        answer = self.network(*inputs).softmax(dim=1)
+        answer = logits_of(self.network(*inputs)).softmax(dim=1)
         if not self.mirrored_channels:
             return answer
         return (answer + self.network(mirrored(inputs[0], self.mirrored_channels)).softmax(dim=1)) / 2

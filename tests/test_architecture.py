@@ -27,7 +27,7 @@ SOURCES = {
 SCIENCE = sorted(name for name in SOURCES if name.split(".")[0] != "lab")
 # A part of the lab may import only itself, the parts before it, and the science.
 LAB = [
-    *("files", "notebooks", "fast", "data", "run", "results", "selection", "video", "evaluation"),
+    *("files", "notebooks", "fast", "data", "run", "results", "selection", "video", "planning", "evaluation"),
     *("params", "notebook_params", "report", "study", "options", "batch", "cli"),
 ]
 SCIENCE_LIBRARIES = {"numpy", "scipy", "pandas", "cv2", "sklearn", "torch", "timm", "huggingface_hub"}

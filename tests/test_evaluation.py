@@ -19,7 +19,7 @@ from sklearn import metrics
 
 import mer_core
 from mer_core import DualBranch, UserError, evaluate, fold_models, load_params, open_dataset, scores
-from mer_core.lab import evaluation
+from mer_core.lab import planning
 from mer_core.lab.run.execution import Execution
 from mer_core.lab.run.scheduler import unfinished
 
@@ -32,7 +32,7 @@ def table(tmp_path):
 
 
 def folds_of(dataset, method=TINY, **options):
-    return evaluation.plan_folds(method, dataset, [0], Execution(), **options)
+    return planning.plan_folds(method, dataset, [0], Execution(), **options)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

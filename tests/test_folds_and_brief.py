@@ -26,7 +26,7 @@ from mer_core import (
     scores,
     train,
 )
-from mer_core.lab import evaluation
+from mer_core.lab import evaluation, planning
 from mer_core.lab.run.execution import Execution
 from mer_core.loso import even_groups
 from mer_core.methods.registry import METHODS
@@ -52,7 +52,7 @@ def test_groups_differ_by_no_more_than_one_subjects_clips(sizes, data):
 
 def test_each_person_is_held_out_once_and_never_trains_their_own_fold_or_its_parent(table):
     dataset = open_dataset(table)
-    folds = evaluation.plan_folds(load_params("smoke").madfn, dataset, [0], Execution(), folds=3)
+    folds = planning.plan_folds(load_params("smoke").madfn, dataset, [0], Execution(), folds=3)
     assert sorted(person for fold in folds for person in fold.people) == dataset.subjects and len(folds) == 3
     for fold in folds:
         for fit in (fold, fold.parent):

@@ -11,7 +11,7 @@ import trees
 from trees import CASME2_HEADER, CASME2_ROWS
 
 from mer_core import Study, UserError, combine, evaluate, load_params, open_dataset, split_runs
-from mer_core.lab import evaluation
+from mer_core.lab import planning
 from mer_core.lab.run import scheduler as estimates
 from mer_core.lab.run import tasks
 from mer_core.lab.run.execution import Execution
@@ -25,7 +25,7 @@ def study_of(*data, **values):
 
 
 def folds_of(method, dataset):
-    return evaluation.plan_folds(method, dataset, [0], Execution())
+    return planning.plan_folds(method, dataset, [0], Execution())
 
 
 def with_cells(root, **cells):

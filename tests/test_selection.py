@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
 from mer_core import Accumulation, Best, Custom, DualBranch, UserError, evaluate, load_params, open_dataset
-from mer_core.lab import evaluation
+from mer_core.lab import planning
 from mer_core.lab.run.execution import Execution
 from mer_core.lab.run.scheduler import train_missing
 from mer_core.lab.selection import inner_folds
@@ -20,7 +20,7 @@ SMOKE = load_params("smoke")
 
 
 def folds_of(method, dataset, **options):
-    return evaluation.plan_folds(method, dataset, [0], Execution(), **options)
+    return planning.plan_folds(method, dataset, [0], Execution(), **options)
 
 
 def test_inner_folds_choose_the_candidate_that_works(tmp_path):

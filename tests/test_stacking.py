@@ -10,7 +10,7 @@ import torch
 import trees
 
 from mer_core import DualBranch, OffApexnet, Ststnet, TrainingSet, evaluate, open_dataset
-from mer_core.lab import evaluation
+from mer_core.lab import planning
 from mer_core.lab.fast.layers import with_own_dropout
 from mer_core.lab.fast.stacking import fit_stack
 from mer_core.lab.run import tasks
@@ -85,7 +85,7 @@ def test_a_stack_that_runs_out_of_memory_is_halved(tmp_path, monkeypatch):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return fit_stack(method, pool, trainings, device)
 
-    folds = evaluation.plan_folds(Ststnet(epochs=1), open_dataset(trees.table(tmp_path)), [0, 1], Execution())
+    folds = planning.plan_folds(Ststnet(epochs=1), open_dataset(trees.table(tmp_path)), [0, 1], Execution())
     task = tasks.Task.of(folds)
     whole = tasks.work(task, "cpu", bool)
     monkeypatch.setattr("mer_core.lab.fast.stacking.fit_stack", with_room_for_two)

@@ -11,7 +11,15 @@ import cv2
 import numpy as np
 
 from mer_core.errors import UserError
-from mer_core.face.detection import Faces, evenly_lit, find_close_faces, find_faces, resample, search_size
+from mer_core.face.detection import (
+    Faces,
+    evenly_lit,
+    find_close_faces,
+    find_faces,
+    resample,
+    search_size,
+    with_darker_faces,
+)
 
 CROP_WIDTH, CROP_HEIGHT = 231, 282  # a typical CASME II crop, two pupil distances wide
 CENTRE_BELOW_PUPILS = 0.42  # in pupil distances, as are the next three
@@ -78,7 +86,8 @@ def _sightings(frames: Sequence[np.ndarray]) -> list[tuple[int, np.ndarray]]:
         found = closer if _with_eyes(closer) else found or closer
     if not found:
         raise UserError("no face was found")
-    if sum(map(_has_rival, found.values())) > len(found) / 2:
+    is_crowded = sum(map(_has_rival, found.values())) > len(found) / 2
+    if is_crowded or all(_has_dark_rival(frames[at], found[at]) for at in (min(found), max(found))):
         raise UserError("it shows a second large face")
     return _with_eyes(found) or [(at, faces[0][0]) for at, faces in found.items()]
 
@@ -105,6 +114,11 @@ def _has_rival(faces: Faces) -> bool:
     return any(
         abs(it[1] - it[0]) > _RIVAL * span and abs(it.mean() - main.mean()) > 1.5 * span for it, _ in others
     )
+
+
+def _has_dark_rival(frame: np.ndarray, faces: Faces) -> bool:
+    (left, right), _ = faces[0]
+    return _has_rival(with_darker_faces(frame, faces[:1], least_span=0.75 * _RIVAL * abs(right - left)))
 
 
 def _follow(frames: Sequence[np.ndarray], pupils: np.ndarray) -> list[Move]:

@@ -125,3 +125,18 @@ def find_close_faces(frame: np.ndarray, accept_doubtful: bool = True, least_span
     padded = cv2.copyMakeBorder(frame, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
     faces = find_faces(padded, accept_doubtful, least_span)
     return [(pupils - margin * (1 + 1j), eyes_seen) for pupils, eyes_seen in faces]
+
+
+def with_darker_faces(frame: np.ndarray, faces: Faces, least_span: float = 0) -> Faces:
+    """Return these faces of a frame, and then those that show only once its light is made even.
+
+    The cascade passes over faint contrast, so beside a bright face it misses a dark one.
+    """
+    pixels = frame.astype(np.float32)
+    light = cv2.blur(pixels + 3, (min(frame.shape) // 2 + 1,) * 2)
+    even = cv2.convertScaleAbs(cv2.divide(cv2.GaussianBlur(pixels, (0, 0), 1), light), alpha=90)
+
+    def is_new(pupils: np.ndarray) -> bool:
+        return all(abs(pupils.mean() - known.mean()) > abs(known[1] - known[0]) for known, _ in faces)
+
+    return faces + [face for face in find_faces(even, False, least_span) if is_new(face[0])]

@@ -1,17 +1,20 @@
 """Dense optical flow of a face without the motion of its head, and the apex that it shows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import cv2
 import numpy as np
 
+from mer_core.errors import UserError
 from mer_core.face.alignment import align, without_head
 
 FLOW_SIZE = 128  # pixels across the frames of which flow is taken
 
 # How the head's motion is taken out of flow: as a robust affine fit, or only as the median shift.
 Head = Literal["affine", "shift"]
+# From two grey uint8 frames to how far each pixel of the first has gone: (H, W, 2), right and down.
+FlowFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def flows_from_first(frames: np.ndarray) -> Iterator[np.ndarray]:
@@ -27,13 +30,18 @@ def around_apex(apex: int, length: int, head: Head) -> list[int]:
     return [0, *range(max(1, apex - reach), min(length, apex + reach + 1), max(1, reach // 2))]
 
 
-def mean_flow(frames: np.ndarray, head: Head = "affine") -> np.ndarray:
+def mean_flow(frames: np.ndarray, head: Head = "affine", function: FlowFunction | None = None) -> np.ndarray:
     """Return the mean flow from the first of these square frames to the others, less the head's motion."""
-    if head == "shift":
-        flow = np.mean(list(flows_from_first(frames)), axis=0)
-        return flow - np.median(flow, axis=(0, 1))
-    # Flow is more exact between frames that already lie on each other.
-    return without_head(np.mean(list(flows_from_first(align(frames))), axis=0))
+    if head == "affine":
+        frames = align(frames)  # flow is more exact between frames that already lie on each other
+    if function:
+        flows = [np.array(function(frames[0].copy(), frame.copy()), np.float32) for frame in frames[1:]]
+        if any(flow.shape != (*frames.shape[1:], 2) or not np.isfinite(flow).all() for flow in flows):
+            raise UserError(f"flow_function must give finite numbers as (H, W, 2), not {flows[0].shape}")
+    else:
+        flows = list(flows_from_first(frames))
+    flow = np.mean(flows, axis=0)
+    return without_head(flow) if head == "affine" else flow - np.median(flow, axis=(0, 1))
 
 
 def with_strain(flow: np.ndarray) -> np.ndarray:

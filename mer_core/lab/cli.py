@@ -23,7 +23,7 @@ from mer_core.lab.run import KINDS, collect_seldom
 _PATH = click.Path(path_type=Path)
 _METHODS = (
     "dual-branch, directed, madfn, madfn-units, au-only, lbp-top, bi-woof, off-apexnet, ststnet, "
-    "flow-svm, flow-best"
+    "flow-svm, flow-best, flow-transfer"
 )
 
 
@@ -178,19 +178,28 @@ def check(as_json: bool, contact_sheet: Path | None, **given: Any) -> None:
         raise UserError(f"{stops} of the findings must be dealt with before any training")
 
 
-def _open_as_one(params: Any, folder: Path | None) -> Any:
-    """Return a study of all the given data as one dataset, and say what that holds."""
+def _open(params: Any, folder: Path | None, train_on: Sequence[Path] = ()) -> tuple[Any, list[Any]]:
+    """Return a study, and its data as one dataset. With `train_on`, those paths make a second one."""
     if len(set(params.brief)) > 1:
         raise UserError("this takes clips of one length: give --brief SECONDS once, or --brief whole")
     params.find_device()
-    if folder and outside_data(folder, params.data) and not params.dry_run:
+    if folder and outside_data(folder, [*params.data, *train_on]) and not params.dry_run:
         folder.mkdir(parents=True, exist_ok=True)  # now, and not after an hour of training
-    study = mer_core.Study(params, composite=True)
-    (dataset,) = study.datasets
-    print(dataset, *(f"  {source.title}: {source}" for source in dataset.sources), sep="\n", flush=True)
-    if dataset.findings:
-        print(f"  findings: {len(dataset.findings)}, which `mer check` lists", flush=True)
-    return study
+    study = mer_core.Study(params.but(data=[*params.data, *train_on]), composite=not train_on)
+    datasets = study.datasets
+    if train_on:
+        training = [each for each in datasets if each.sources[0].given_as in train_on]
+        if not training or len(training) == len(datasets):
+            raise UserError("--train-on holds the same people as the data: train on other people")
+        datasets = [
+            mer_core.combine(each for each in datasets if each not in training),
+            mer_core.combine(training),
+        ]
+    for dataset in datasets:
+        print(dataset, *(f"  {source.title}: {source}" for source in dataset.sources), sep="\n", flush=True)
+        if dataset.findings:
+            print(f"  findings: {len(dataset.findings)}, which `mer check` lists", flush=True)
+    return study, datasets
 
 
 @main.command()
@@ -201,6 +210,10 @@ def _open_as_one(params: Any, folder: Path | None) -> Any:
 @click.option("--hold-out", type=_one_of("subject", "dataset"), default="subject", show_default=True)
 @_folds
 @_brief
+@click.option(
+    "--train-on", metavar="OTHER", type=_PATH, multiple=True, help="Train once there, and test here."
+)
+@click.option("--training-people", metavar="N", type=int, help="Train each fold on only N people.")
 @click.option("--by", metavar="COLUMN", help="Also score the clips by this column of the sheet.")
 @click.option("--seeds", type=int, help="Repeat with this many seeds.")
 @click.option("--epochs", type=int)
@@ -208,10 +221,18 @@ def _open_as_one(params: Any, folder: Path | None) -> Any:
 @_settings
 @_training
 def evaluate(
-    choices: Sequence[str], choose_epoch: bool, hold_out: str, by: str | None, out: Path | None, **given: Any
+    choices: Sequence[str],
+    choose_epoch: bool,
+    hold_out: str,
+    train_on: Sequence[Path],
+    training_people: int | None,
+    by: str | None,
+    out: Path | None,
+    **given: Any,
 ) -> None:
     """Score a method on subjects that it never saw. Params default to paper."""
     from mer_core.lab.options import method_and_params, refuse_repeats, with_choices
+    from mer_core.lab.planning import with_classes_of
     from mer_core.lab.report.runs import require_run_folder, write_run
     from mer_core.lab.report.score_tables import groups_of
 
@@ -220,17 +241,26 @@ def evaluate(
     variant = with_choices(method, choices, choose_epoch)
     if out:
         require_run_folder(out)
-    study = _open_as_one(params, out)
+    if train_on and given["folds"]:
+        raise UserError("--train-on trains once, so --folds would have no effect")
+    study, (dataset, *other) = _open(params, out, train_on)
+    dataset = with_classes_of(variant, dataset)
     if by:
-        groups_of(study.datasets, by)  # a wrong title is refused before any training
-    results = study.evaluate(variant, hold_out=hold_out)
+        groups_of([dataset], by)  # a wrong title is refused before any training
+    results = study.evaluate(
+        variant,
+        dataset,
+        hold_out=hold_out,
+        train_on=other[0] if other else None,
+        training_people=training_people,
+    )
     notes = results.attrs["notes"]
     print(f"{method.title}: {notes.folds} folds, {notes.trained} to train")
     print(mer_core.score_table(mer_core.by_source(results), against=variant.title))
     if out:
-        write_run(results, variant, study.datasets[0], out)
+        write_run(results, variant, dataset, out)
     if by:
-        print(f"\n{mer_core.score_table(mer_core.by_group(results, study.datasets, by))}")
+        print(f"\n{mer_core.score_table(mer_core.by_group(results, dataset, by))}")
 
 
 @main.command()
@@ -277,14 +307,14 @@ def compare(
 @_settings
 def inputs(out: Path, **given: Any) -> None:
     """Export crops, apexes, inputs and folds for other code."""
-    from mer_core.lab.evaluation import folds_for
     from mer_core.lab.options import method_and_params
+    from mer_core.lab.planning import folds_for
     from mer_core.lab.report.exports import write_inputs
     from mer_core.loso import held_out_people
 
     method, params = method_and_params(**given)
     require_empty(outside_data(out, params.data))
-    (dataset,) = _open_as_one(params, None).datasets
+    _, (dataset,) = _open(params, None)
     folds = held_out_people(dataset, folds=folds_for(dataset, params.folds))
     write_inputs(dataset, method, out, folds, params)
     print(f"Wrote {out}")
@@ -332,8 +362,8 @@ def train(out: Path, seed: int, **given: Any) -> None:
 
     method, params = method_and_params(**given)
     require_ours(outside_data(out, params.data), MARK)
-    study = _open_as_one(params, out.parent)
-    model = study.train(method, study.datasets[0], seed)
+    study, (dataset,) = _open(params, out.parent)
+    model = study.train(method, dataset, seed)
     model.save(out)
     print(f"{model}\nWrote {out}")
 
@@ -346,8 +376,11 @@ def _load(model_file: Path, method: str | None) -> Any:
 
 def _finish(entries: list[dict], model: Any, as_json: bool, **more: Any) -> None:
     """Each bad video is named, and makes the status 2."""
+    from mer_core.lab.video.model import NOT_A_FEELING
+
     if as_json:
-        print(json.dumps({"model": model and model.card.model_dump(), "videos": entries, **more}, indent=2))
+        about = {"model": model and model.card.model_dump(), "caution": model and NOT_A_FEELING}
+        print(json.dumps({**about, "videos": entries, **more}, indent=2))
     for entry in (failed := [entry for entry in entries if "error" in entry]):
         print(f"Error: {entry['video']}: {entry['error']}", file=sys.stderr)
     sys.exit(2 if failed else 0)

@@ -121,9 +121,19 @@ def require_ours(path: Path, mark: bytes = b"") -> Path:
     return path
 
 
+def _dataset_folder(path: Path) -> Path:
+    """A description may lie apart from its dataset, which it then names as its root."""
+    path = path.expanduser()
+    file = path / "dataset.yaml" if path.is_dir() else path
+    is_description = file.suffix.lower() in (".yaml", ".yml") and file.is_file()
+    if is_description and (root := read_yaml(file).get("root")):
+        return file.parent / Path(str(root)).expanduser()
+    return path
+
+
 def outside_data(out: Path, folders: Iterable[Path]) -> Path:
-    for folder in folders:
-        if out.resolve().is_relative_to(folder.expanduser().resolve()):
+    for folder in map(_dataset_folder, folders):
+        if out.resolve().is_relative_to(folder.resolve()):
             raise UserError(
                 f"{out} lies inside {folder}, and datasets are never written to: choose another place"
             )

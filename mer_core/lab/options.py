@@ -16,7 +16,7 @@ from mer_core.methods.base import Method
 from mer_core.methods.registry import method_named
 
 _NOT_FOR_ONE_METHOD = {
-    *("dual_branch", "directed", "madfn", "au_only", "baselines"),
+    *("dual_branch", "directed", "madfn", "au_only", "flow_transfer", "baselines"),
     *("pretrain_on", "choose", "demo", "recording", "notebook"),
 }
 

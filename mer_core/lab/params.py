@@ -17,6 +17,7 @@ from mer_core.methods.base import Method
 from mer_core.methods.baselines import AuOnly, BiWoof, FlowSvm, LbpTop, OffApexnet, Ststnet
 from mer_core.methods.dual_branch import Directed, DualBranch
 from mer_core.methods.flow_best import FlowBest
+from mer_core.methods.flow_transfer import FlowTransfer
 from mer_core.methods.madfn import Madfn
 from mer_core.methods.registry import method_named
 from mer_core.settings import Settings
@@ -63,6 +64,7 @@ class Params(Execution):
     directed: Directed = Directed()
     madfn: Madfn = Madfn()
     au_only: AuOnly = AuOnly()
+    flow_transfer: FlowTransfer = FlowTransfer()
     baselines: Baselines = Baselines()
     choose: bool = False  # whether a sweep also chooses its setting by inner folds, at five times the cost
     pretrain_on: tuple[str, ...] = ()  # paths or OTHERS; by default each fold's own training subjects
@@ -89,7 +91,8 @@ class Params(Execution):
 
     def methods(self) -> dict[str, Method]:
         """Return every built-in method by its name, with the settings that these params give it."""
-        own = [self.dual_branch, self.directed, self.madfn, self.madfn.without_image, self.au_only]
+        own = [self.dual_branch, self.directed, self.madfn, self.madfn.without_image]
+        own += [self.au_only, self.flow_transfer]
         return {method.name: method for method in own} | self.baselines.by_name()
 
     def with_absolute_paths(self) -> Params:

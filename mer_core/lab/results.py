@@ -1,5 +1,7 @@
 """The results: one long DataFrame, which is taken apart into runs so that no table ever pools two of them."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from mer_core.errors import UserError, unknown
@@ -25,7 +27,11 @@ DEFAULT_FACTS = {
     "benchmark": "",
     "as_published": True,
     "our_choices": "",
+    "trained_on": "",
+    "training_people": 0,
 }
+# Rows belong to one run if they agree in all of these.
+RUN = ["data", "protocol", "variant", "oracle", "held_out", "folds", "brief", "trained_on", "training_people"]
 
 
 def with_facts(results: pd.DataFrame) -> pd.DataFrame:
@@ -68,14 +74,15 @@ def split_runs(results: pd.DataFrame) -> dict[str, dict[str, pd.DataFrame]]:
     protocols = results.groupby("data")["protocol"].nunique()
     varies = results.groupby("data")[["folds", "brief"]].nunique() > 1
     runs: dict[str, dict[str, pd.DataFrame]] = {}
-    keys = ["data", "protocol", "variant", "oracle", "held_out", "folds", "brief"]
-    for _, rows in results.groupby(keys, sort=False):
+    for _, rows in results.groupby(RUN, sort=False):
         facts = rows.iloc[0]
         data = f"{facts.data}, {facts.protocol}" if protocols[facts.data] > 1 else str(facts.data)
         marks = {
             "ours": facts.ours,
             "oracle": facts.oracle,
-            "datasets held out": facts.held_out == "dataset",
+            "datasets held out": facts.held_out == "dataset" and not facts.trained_on,
+            f"trained on {facts.trained_on}": facts.trained_on,
+            f"{facts.training_people:g} training people": facts.training_people,
             "incomplete protocol": facts.incomplete and "incomplete" not in data,
         }
         # What holds for all runs on the data goes in its name, and else in each run's own.
@@ -120,6 +127,60 @@ def scores(results: pd.DataFrame) -> dict[str, float] | pd.DataFrame:
     if len(found) == 1:
         return found.popitem()[1]
     return pd.DataFrame.from_dict(found, orient="index").rename_axis(["data", "variant"])
+
+
+def ensemble(
+    results: pd.DataFrame, variants: Sequence[str] | None = None, name: str = "ensemble"
+) -> pd.DataFrame:
+    """Return the results, followed by a variant whose probabilities are the mean of several others'.
+
+    Name the members before you see their scores. Choosing them by those scores lets the test subjects steer.
+
+    Parameters
+    ----------
+    variants : list of str
+        The members. By default, all. A dataset that lacks one of them gets no ensemble.
+    name : str
+        What the new rows are called.
+    """
+    results = with_facts(results)
+    known = list(results["variant"].unique())
+    members = known if variants is None else [variants] if isinstance(variants, str) else list(variants)
+    if typos := [unknown("variant", member, known) for member in members if member not in known]:
+        raise UserError("; ".join(typos))
+    if len(members) < 2 or len(set(members)) < len(members):
+        raise UserError("an ensemble needs two or more variants, each named once")
+    if name in known:
+        raise UserError(f"there is a variant called {name} already: give the ensemble another name")
+    split_runs(results)  # which refuses rows that cannot be told apart
+    alike = [column for column in RUN if column not in ("variant", "oracle")]
+    groups = [rows for _, rows in results[results["variant"].isin(members)].groupby(alike, sort=False)]
+    joined = [_mean_of(rows, name) for rows in groups if rows["variant"].nunique() == len(members)]
+    if not joined:
+        raise UserError(f"{' and '.join(members)} have no data and folds in common")
+    return pd.concat([results, *joined], ignore_index=True)
+
+
+def _mean_of(rows: pd.DataFrame, name: str) -> pd.DataFrame:
+    columns = [f"p_{label}" for label in sorted(rows["label"].unique())]
+    if len(lacking := rows["variant"][rows.reindex(columns=columns).isna().any(axis=1)]):
+        raise UserError(
+            f"{lacking.iloc[0]} lacks a probability for each class, in the columns {', '.join(columns)}"
+        )
+    by_clip = rows.groupby(["dataset", "subject", "clip", "label", "seed"], sort=False)
+    if (by_clip.size() != rows["variant"].nunique()).any():
+        raise UserError("the members of an ensemble need the same clips and seeds")
+    mean = rows.loc[by_clip.head(1).index].copy()
+    mean[columns] = by_clip[columns].transform("mean").loc[mean.index]
+    return mean.assign(
+        variant=name,
+        predicted=mean[columns].idxmax(axis=1).str.removeprefix("p_"),
+        oracle=rows["oracle"].any(),
+        ours=False,
+        as_published=rows["as_published"].all(),
+        our_choices="; ".join(filter(None, rows["our_choices"].unique())),
+        chosen="",
+    )
 
 
 class Notes:

@@ -19,34 +19,25 @@ from mer_core.lab.data.described import recognise
 from mer_core.lab.data.footage import open_footage
 from mer_core.lab.data.inspection import as_inspected, inspect_clip, is_generated
 from mer_core.lab.data.reading import Reading
-from mer_core.lab.evaluation import (
-    FRAMES,
-    Variant,
-    as_method,
-    check_folds,
-    evaluate,
-    finish,
-    fold_models,
-    folds_for,
-    lacks,
-    pretrains,
-    train,
-)
+from mer_core.lab.evaluation import evaluate, finish, fold_models, train
 from mer_core.lab.notebook_params import notebook_params
 from mer_core.lab.notebooks import project_folder
 from mer_core.lab.params import OTHERS, WHOLE_CLIPS, Params, Recording
+from mer_core.lab.planning import FRAMES, Variant, as_method, check_folds, folds_for, lacks, pretrains
 from mer_core.lab.report import attachments
 from mer_core.lab.report.attachments import render
 from mer_core.lab.report.faces import (
     FEWEST_IN_AVERAGE,
     FacePolicy,
     Gallery,
+    NeutralRows,
     Pictures,
     find_people,
     identity,
     with_neutral_ids,
 )
 from mer_core.lab.report.provenance import overrides
+from mer_core.lab.report.tables import csv_text
 from mer_core.lab.run.fits import Fit, fit_on
 from mer_core.lab.run.inputs import prepare
 from mer_core.lab.run.keys import code_key, key_of
@@ -76,6 +67,7 @@ class Corpus:
             self.faces.rename(new_ids)
         self.kept_folds = {new_ids.get(person, person) for person in kept_folds}
         self.given, self.outside = given, [clip for dataset in outside for clip in dataset]
+        self.neutral_rows = NeutralRows(given, params.show_names, are_neutral=neutral_ids)
         self._chosen: dict[tuple[str | None, bool], list[Dataset]] = {}
         check_folds(given, params.folds)
         if set(params.brief) != {WHOLE_CLIPS} and not any(dataset.has_frames for dataset in given):
@@ -279,6 +271,13 @@ class Study:
         folds = self.params.folds
         if isinstance(folds, dict):  # it may also name datasets that only other notebooks use
             folds = {name: count for name, count in folds.items() if any(d.is_called(name) for d in datasets)}
+        if isinstance(train_on := options.get("train_on"), Dataset):
+            # The params' `pretrain_on` may take the other datasets given, which here are the tested ones.
+            tested = {clip.person for dataset in datasets for clip in dataset}
+            train_on = self._as_used_by(methods, train_on)
+            others = tuple(clip for clip in train_on.pretraining if clip.person not in tested)
+            options["train_on"], folds = replace(train_on, pretraining=others), None
+            datasets = [replace(dataset, pretraining=()) for dataset in datasets]
         options = {
             "seeds": self.params.seeds,
             "folds": folds,
@@ -295,6 +294,8 @@ class Study:
                 results.loc[results["data"] == dataset.title, "as_published"] = False
         if notes := results.attrs.get("notes"):
             attachments.note(trained=sorted(notes.trained_with))
+        if attachments.files_wanted():
+            attachments.note(predictions=[csv_text(self.corpus.neutral_rows(results))])
         return results
 
     def train(self, method: Method | str, dataset: Dataset, seed: int = 0) -> Model:

@@ -1,7 +1,7 @@
 """What every method is: frozen settings, inputs from one clip, a fit, and probabilities."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, Self
 
@@ -71,6 +71,8 @@ class TrainingSet:
         The weights from the method's pre-training.
     subjects : array of shape (clips,)
         A number for each clip's subject, for inner folds.
+    extra_targets : array of shape (clips, ...), or None
+        What else the network is to learn. It is NaN for a clip that has none.
     """
 
     inputs: np.ndarray
@@ -79,6 +81,7 @@ class TrainingSet:
     seed: int
     pretrained: Weights | None = None
     subjects: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    extra_targets: np.ndarray | None = None
     speed_up: Callable[[Any], Any] = _unchanged  # the lab swaps a new network's layers for quicker twins
 
 
@@ -140,6 +143,7 @@ class Method(Stage):
     ours: ClassVar[bool] = False  # designed by us, and in neither paper
     varied_in_paper: ClassVar[frozenset[str]] = frozenset()  # the settings that its paper's tables vary
     left_open: ClassVar[frozenset[str]] = frozenset()  # those that its paper does not give, so we choose
+    class_of_label: ClassVar[Mapping[str, str]] = {}  # if it has classes of its own
 
     @property
     def title(self) -> str:

@@ -10,7 +10,14 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from mer_core.loso import subject_groups
 from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet, Weights
-from mer_core.methods.inputs import Flow, FlowHistograms, HeadSettings, LbpHistograms, Units, UnitSettings
+from mer_core.methods.inputs import (
+    Flow,
+    FlowHistograms,
+    FlowSettings,
+    LbpHistograms,
+    Units,
+    UnitSettings,
+)
 from mer_core.methods.networks import NetworkMethod
 
 
@@ -90,6 +97,22 @@ class SvmPredictor:
 _C_CANDIDATES = (1.0, 10.0, 100.0)
 
 
+class OnFlow(FlowSettings, Method):
+    """A method on optical flow, which may come from a function of the user's."""
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.shared_with(Flow)
+
+    @property
+    def is_own(self) -> bool:
+        return super().is_own or self.flow_function is not None
+
+    @property
+    def title(self) -> str:
+        return super().title + (f" on {self._by_name(self.flow_function)}" if self.flow_function else "")
+
+
 class _Svm(Method):
     """A class-balanced SVM with a radial kernel."""
 
@@ -128,7 +151,7 @@ class LbpTop(_Svm):
         return LbpHistograms(blocks=self.blocks)
 
 
-class BiWoof(HeadSettings, _Svm):
+class BiWoof(OnFlow, _Svm):
     """Histograms of flow directions, weighted by magnitude and strain, and an SVM.
 
     Parameters
@@ -145,7 +168,7 @@ class BiWoof(HeadSettings, _Svm):
         return self.shared_with(FlowHistograms)
 
 
-class FlowSvm(HeadSettings, _Svm):
+class FlowSvm(OnFlow, _Svm):
     """A class-balanced SVM on 28 × 28 optical flow.
 
     Parameters
@@ -155,12 +178,8 @@ class FlowSvm(HeadSettings, _Svm):
 
     name: ClassVar[str] = "flow-svm"
 
-    @property
-    def inputs(self) -> Inputs:
-        return Flow(head=self.head)
 
-
-class Ststnet(HeadSettings, NetworkMethod):
+class Ststnet(OnFlow, NetworkMethod):
     """STSTNet: sixteen filters on 28 × 28 flow and strain.
 
     Parameters
@@ -170,10 +189,6 @@ class Ststnet(HeadSettings, NetworkMethod):
     """
 
     name: ClassVar[str] = "ststnet"
-
-    @property
-    def inputs(self) -> Inputs:
-        return Flow(head=self.head)
 
     def network(self, classes: int) -> Any:
         from mer_core.models.flow_networks import StstNet

@@ -6,9 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet, Weights
-from mer_core.methods.baselines import SvmPredictor, fit_svm, inner_uf1
-from mer_core.methods.inputs import Flow, HeadSettings
+from mer_core.methods.base import Predictor, TrainingSet, Weights
+from mer_core.methods.baselines import OnFlow, SvmPredictor, fit_svm, inner_uf1
 
 _VIEWS = ("field", "directions", "halves")
 # The views of a clip whose kernels are averaged, and the SVM's C. The broadest comes first and wins ties.
@@ -16,7 +15,7 @@ CANDIDATES = tuple(product([_VIEWS, *((view,) for view in _VIEWS)], [1.0, 0.3]))
 _INNER_FOLDS = 10
 
 
-def _blur(x: np.ndarray, sigma: float, step: int) -> np.ndarray:
+def blurred(x: np.ndarray, sigma: float, step: int) -> np.ndarray:
     """Smoothing forgives small shifts between faces, and leaves fewer places worth keeping."""
     from scipy.ndimage import gaussian_filter
 
@@ -24,7 +23,7 @@ def _blur(x: np.ndarray, sigma: float, step: int) -> np.ndarray:
     return smooth.reshape(*x.shape[:2], -1, step, x.shape[3] // step, step).mean(axis=(3, 5))
 
 
-def _unit_rows(x: np.ndarray) -> np.ndarray:
+def unit_rows(x: np.ndarray) -> np.ndarray:
     flat = x.reshape(len(x), -1)
     return flat / (np.linalg.norm(flat, axis=1, keepdims=True) + 1e-9)
 
@@ -37,13 +36,13 @@ def views(flow: np.ndarray) -> dict[str, list[np.ndarray]]:
     angles = np.arange(8) * np.pi / 4
     along = np.einsum("nchw,cd->ndhw", motion[:, :2], np.stack([np.cos(angles), np.sin(angles)])).clip(min=0)
     # Opposite movements close together cancel in a smoothed field, but not once they are split by direction.
-    directions = np.sqrt(_blur(np.concatenate([along, motion[:, 2:].clip(min=0)], axis=1) ** 2, 1, 4))
-    field = _blur(motion, 0.8, 2)
+    directions = np.sqrt(blurred(np.concatenate([along, motion[:, 2:].clip(min=0)], axis=1) ** 2, 1, 4))
+    field = blurred(motion, 0.8, 2)
     return {
-        "field": [_unit_rows(field)],
-        "directions": [_unit_rows(directions)],
+        "field": [unit_rows(field)],
+        "directions": [unit_rows(directions)],
         # Brows and mouth act independently, so clips may match in one and not in the other.
-        "halves": np.split(_unit_rows(field.swapaxes(1, 2)), 2, axis=1),
+        "halves": np.split(unit_rows(field.swapaxes(1, 2)), 2, axis=1),
     }
 
 
@@ -79,7 +78,7 @@ def _blend(by_view: dict[str, np.ndarray], names: Sequence[str]) -> np.ndarray:
     return np.mean([by_view[name] for name in names], axis=0)
 
 
-class FlowBest(HeadSettings, Method):
+class FlowBest(OnFlow):
     """An SVM on flow whose kernel ignores mirroring. Inner folds choose its view of the flow, and C.
 
     Parameters
@@ -90,10 +89,6 @@ class FlowBest(HeadSettings, Method):
 
     name: ClassVar[str] = "flow-best"
     ours: ClassVar[bool] = True
-
-    @property
-    def inputs(self) -> Inputs:
-        return Flow(head=self.head)
 
     def flops(self, inputs: Sequence[np.ndarray]) -> float:
         return 5e5 * len(inputs) ** 2

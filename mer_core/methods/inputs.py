@@ -5,13 +5,13 @@ from typing import Annotated, Literal, Self
 
 import cv2
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_serializer, model_validator
 
 from mer_core.accumulation import PAIR_THRESHOLD, accumulation_images, directed_images, movement_and_edges
 from mer_core.clips import ALIGNED_SIZE, Clip, aligned_frames, remembered
 from mer_core.errors import UserError
 from mer_core.face.descriptors import bi_woof, lbp_top
-from mer_core.face.flow import FLOW_SIZE, Head, around_apex, mean_flow, with_strain
+from mer_core.face.flow import FLOW_SIZE, FlowFunction, Head, around_apex, mean_flow, with_strain
 from mer_core.face.units import estimate_units, unit_names
 from mer_core.magnification import ALPHAS, BAND, GAINS
 from mer_core.methods.base import Inputs
@@ -113,17 +113,29 @@ class HeadSettings(Settings):
     head: Head = "affine"  # how the head's motion is taken out of flow, and out of the search for the apex
 
 
-def apex_flow(clip: Clip, head: Head) -> np.ndarray:
+class FlowSettings(HeadSettings):
+    flow_function: FlowFunction | None = Field(default=None, exclude_if=lambda function: function is None)
+
+    @field_serializer("flow_function")
+    def _by_name(self, function: FlowFunction) -> str:
+        return getattr(function, "__name__", type(function).__name__).strip("<>")
+
+
+def apex_flow(clip: Clip, head: Head, function: FlowFunction | None = None) -> np.ndarray:
     """Return the flow from the onset to the frames around the apex, (128, 128, 2)."""
-    return _flow_to(clip, clip.apex_position(head), head)
+    if function:  # which may have changed since it last ran, so nothing is remembered
+        return _flow_to(clip, clip.apex_position(head), head, function)
+    return _remembered_flow_to(clip, clip.apex_position(head), head)
 
 
-@remembered(most_bytes=2e8)
-def _flow_to(clip: Clip, apex: int, head: Head) -> np.ndarray:
-    return mean_flow(clip.frames(FLOW_SIZE, at=around_apex(apex, clip.length, head)), head)
+def _flow_to(clip: Clip, apex: int, head: Head, function: FlowFunction | None = None) -> np.ndarray:
+    return mean_flow(clip.frames(FLOW_SIZE, at=around_apex(apex, clip.length, head)), head, function)
 
 
-class Flow(HeadSettings, Inputs):
+_remembered_flow_to = remembered(most_bytes=2e8)(_flow_to)
+
+
+class Flow(FlowSettings, Inputs):
     """Horizontal and vertical optical flow from onset to apex, and its strain: (3, size, size).
 
     Precomputed inputs of three channels are taken to be just that.
@@ -134,6 +146,8 @@ class Flow(HeadSettings, Inputs):
         Whether each channel of a clip gets mean 0 and standard deviation 1.
     head : "affine" or "shift"
         How the head's motion is taken out.
+    flow_function : function
+        In place of OpenCV's DIS: from two grey frames to (H, W, 2), in pixels to the right and down.
     """
 
     size: int = Field(default=28, ge=8, le=1024)
@@ -141,11 +155,11 @@ class Flow(HeadSettings, Inputs):
 
     @property
     def needs_frames(self) -> bool:
-        return False
+        return self.flow_function is not None
 
     def __call__(self, clip: Clip) -> np.ndarray:
-        if (field := clip.precomputed) is None:
-            field = with_strain(apex_flow(clip, self.head))
+        if (field := clip.precomputed) is None or self.flow_function:
+            field = with_strain(apex_flow(clip, self.head, self.flow_function))
         elif field.ndim != 3 or 3 not in (field.shape[0], field.shape[2]):
             raise UserError(
                 f"its precomputed input is {field.shape}, and flow is u, v and strain as three channels"
@@ -202,15 +216,15 @@ class LbpHistograms(Inputs):
         return np.sqrt(lbp_top(Resampled(size=112, length=10)(clip)[0], self.blocks), dtype=np.float32)
 
 
-class FlowHistograms(HeadSettings, Inputs):
+class FlowHistograms(FlowSettings, Inputs):
     blocks: int
 
     @property
     def needs_frames(self) -> bool:
-        return False
+        return self.flow_function is not None
 
     def __call__(self, clip: Clip) -> np.ndarray:
-        field = Flow(size=60, standardised=False, head=self.head)(clip)
+        field = self.shared_with(Flow).but(size=60, standardised=False)(clip)
         field[:2] -= np.median(field[:2], axis=(1, 2), keepdims=True)  # stored flow need not be 0 at rest
         histograms = bi_woof(field, self.blocks, directions=8).clip(min=0)
         return np.sqrt(histograms / (histograms.sum() + 1e-12), dtype=np.float32)

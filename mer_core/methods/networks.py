@@ -34,6 +34,9 @@ class NetworkMethod(Method):
     def network(self, classes: int) -> nn.Module:
         """Return a new network, with one output for each class."""
 
+    def starting_network(self, training: TrainingSet) -> nn.Module:
+        return self.network(training.classes)
+
     def make_optimiser(self, network: nn.Module) -> optim.Optimizer:
         import torch
 
@@ -62,7 +65,7 @@ class NetworkMethod(Method):
         from mer_core.training import fit_network
 
         torch.manual_seed(training.seed)
-        network = self.network(training.classes).to(device)
+        network = self.starting_network(training).to(device)
         return fit_network(self, training.speed_up(network), training, device)
 
     def restore(self, weights: Weights, classes: int) -> Predictor:

@@ -5,6 +5,7 @@ from mer_core.methods.base import Method
 from mer_core.methods.baselines import AuOnly, BiWoof, FlowSvm, LbpTop, OffApexnet, Ststnet
 from mer_core.methods.dual_branch import Directed, DualBranch
 from mer_core.methods.flow_best import FlowBest
+from mer_core.methods.flow_transfer import FlowTransfer
 from mer_core.methods.madfn import Madfn, MadfnUnits
 
 METHODS: dict[str, type[Method]] = {
@@ -21,6 +22,7 @@ METHODS: dict[str, type[Method]] = {
         Ststnet,
         FlowSvm,
         FlowBest,
+        FlowTransfer,
     )
 }
 

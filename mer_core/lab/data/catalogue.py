@@ -66,6 +66,7 @@ class Description(Settings):
     subject_digits: int = 2
     session: str = ""  # a regular expression for the end of a subject's name that only tells the recording
 
+    root: Path | None = None  # of the paths, from the description's own folder; by default that folder
     paths: tuple[str, ...] = ()
     names: dict[str, str] = Field(default_factory=dict)
     frames: str | None = None

@@ -157,7 +157,7 @@ pedfe:
   default_protocol: design
   protocols:
     design: # the people whose number does not divide by four
-      subjects: [
+      subjects: &design [
         1, 2, 3, 5, 6, 7, 9, 10, 11, 13, 14, 15, 17, 18, 19, 21, 22, 23, 25, 26, 27, 29, 30, 31, 33, 34, 35,
         37, 38, 39, 41, 42, 43, 45, 46, 47, 49, 50, 51, 53, 54, 55, 57,
       ]
@@ -167,8 +167,13 @@ pedfe:
       exclude: *unusable
     all:
       exclude: *unusable
+    megc: # the people of design, in the classes of MEGC2019
+      subjects: *design
+      exclude: *unusable
+      labels: { anger: negative, disgust: negative, fear: negative, sadness: negative, happiness: positive, surprise: surprise }
   published:
     design: { clips: 1111, subjects: 43 }
+    megc: { clips: 1111, subjects: 43 }
     confirm: { clips: 344, subjects: 13 }
     all: { clips: 1455, subjects: 56 }
   credit: PEDFE

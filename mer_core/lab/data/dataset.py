@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
+from pathlib import Path
 
 from mer_core.clips import Clip
 from mer_core.errors import UserError
@@ -32,6 +33,7 @@ class Source:
     altered: bool = False  # read at another frame rate than its own
     datasets: frozenset[str] = frozenset()  # to which its clips belong; a table or a file may name several
     told_apart: bool = False  # its subjects are other people than their namesakes in other datasets
+    given_as: Path | None = field(default=None, repr=False)  # the path under which it was found
 
     def __str__(self) -> str:
         sheet = [f"from {self.sheet}"] if self.sheet else []

@@ -18,6 +18,11 @@ from mer_core.lab.data.names import Cells, bare, class_name, loose, names_clip, 
 from mer_core.lab.data.people import Finding, merged_spellings, subject_name
 from mer_core.lab.data.sheets import ANNOTATIONS, Columns, Row, Sheet, is_sheet, read_sheets, refuse_slips
 
+DESCRIPTION_FILE = "dataset.yaml"
+OTHER_SHEETS = (
+    f"For a sheet with other columns, or without paths, describe the dataset in a {DESCRIPTION_FILE}, "
+    "as docs/datasets.md shows. With `root`, that file may lie outside the dataset's folder"
+)
 _MAX_DEPTH = 10
 _MAX_FOLDERS = 50_000
 FLOW_FOLDER = "stsnet_whole_norm_u_v_os"  # in which CausalNet publishes the flow of MEGC2019's clips
@@ -252,6 +257,8 @@ def _find_sheets(
         remedy = "no sheet that was given lists it" if given else "give it with --sheet FILE"
         if refusals and _is_own(description):
             problem, remedy = f"no sheet fits the description of {description.title}", "correct one of them"
+        elif refusals:
+            refusals = [*refusals[:4], OTHER_SHEETS]
         raise UserError("\n  ".join([f"{problem}: {remedy}", *refusals[:5]]))
     distinct: list[CodingSheet] = []
     for sheet in sorted(sheets, key=lambda sheet: -len(sheet.rows)):

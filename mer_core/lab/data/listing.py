@@ -21,7 +21,9 @@ from mer_core.lab.data.catalogue import (
 )
 from mer_core.lab.data.dataset import Source
 from mer_core.lab.data.described import (
+    DESCRIPTION_FILE,
     FLOW_FOLDER,
+    OTHER_SHEETS,
     datasets_in,
     explore,
     list_described,
@@ -34,12 +36,6 @@ from mer_core.lab.data.footage import read_image
 from mer_core.lab.data.names import Cells, as_values, class_name, is_missing, loose, parse_number, plain
 from mer_core.lab.data.people import Finding, identify, subject_name
 from mer_core.lab.data.sheets import ANNOTATIONS, NoHeader, Sheet, is_sheet, read_sheets, refuse_slips
-
-DESCRIPTION_FILE = "dataset.yaml"
-_OTHER_SHEETS = (
-    f"For a sheet with other columns, or without paths, describe the dataset in a {DESCRIPTION_FILE}, "
-    "as docs/datasets.md shows"
-)
 
 
 def list_path(path: Path, sheets: Sequence[Path], fps: float | None, taken: Collection[str]) -> list[Listing]:
@@ -67,7 +63,7 @@ def list_path(path: Path, sheets: Sequence[Path], fps: float | None, taken: Coll
     try:
         return _list_coding_sheet(path, fps) or [list_table(path, _unused(path.stem, taken))]
     except NoHeader as error:
-        raise UserError(f"{error}\n{_OTHER_SHEETS}") from None
+        raise UserError(f"{error}\n{OTHER_SHEETS}") from None
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
@@ -81,12 +77,18 @@ def _list_own_description(
 ) -> Listing:
     description = read_description(file)
     name = _unused(description.title.replace("/", "-"), taken)
-    found, inside, _ = explore(file.parent, {name: description})
+    root = (file.parent / description.root.expanduser()).resolve() if description.root else file.parent
+    if not root.is_dir():
+        raise UserError(f"{file}: its root {root} is not a folder")
+    found, inside, _ = explore(root, {name: description})
+    if description.root:
+        beside = [each.resolve() for each in sorted(file.parent.iterdir()) if is_sheet(each.name)]
+        inside += [each for each in beside if each not in inside]
     if not found:
-        raise UserError(f"no folder or video under {file.parent} matches the paths in {file.name}")
+        raise UserError(f"no folder or video under {root} matches the paths in {file.name}")
     # A licence comes with the footage, whatever the file calls it. Of lookalikes, the first one wins.
     folders = found[name]
-    known = {dataset_name(description.title), dataset_name(file.parent.name)}
+    known = {dataset_name(description.title), dataset_name(root.name)}
     known |= {next(iter(recognise(folder.path)), None) for folder in folders}
     terms = [CATALOGUE[each] for each in CATALOGUE if each in known]
     listing = list_described(name, description.under_terms_of(terms), folders, inside, sheets, fps)
@@ -140,7 +142,7 @@ def _only_table(folder: Path) -> Path:
     if tables:
         return tables[0]
     if refusals:
-        raise UserError("\n  ".join([f"no table in {folder} can be used:", *refusals[:5], _OTHER_SHEETS]))
+        raise UserError("\n  ".join([f"no table in {folder} can be used:", *refusals[:5], OTHER_SHEETS]))
     raise UserError(
         f"no dataset was found in {folder}. Expected are clip folders such as sub01/EP02_01f (CASME II), "
         "s1/micro/negative/s1_ne_01 (SMIC) or 006/006_1_2 (SAMM), or videos such as 1_dg_1.avi (PEDFE), "

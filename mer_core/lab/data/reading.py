@@ -65,7 +65,8 @@ def read_datasets(
         next(grids(sheet), None)  # one that cannot be read says why, before another is found in its place
     listings: list[Listing] = []
     for path in paths:
-        listings += list_path(_existing(path), sheets, reading.fps, {each.source.name for each in listings})
+        found = list_path(_existing(path), sheets, reading.fps, {each.source.name for each in listings})
+        listings += [replace(each, source=replace(each.source, given_as=Path(path))) for each in found]
     if unused := set(sheets).difference(*(listing.sheets for listing in listings)):
         raise UserError(
             f"--sheet {', '.join(sorted(sheet.name for sheet in unused))} lists none of the datasets given. "

@@ -20,7 +20,7 @@ from mer_core.lab.run import store
 from mer_core.lab.run.keys import key_of
 
 _LISTING = "contents.json"
-_OUR_PATHS = re.compile(r"((executed|tables|figures)/)?[^/\\:]+\.(html|ipynb|csv|tex|pdf)")
+_OUR_PATHS = re.compile(r"((executed|tables|figures|predictions)/)?[^/\\:]+\.(html|ipynb|csv|tex|pdf)")
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mer_core.clips import Clip
 from mer_core.errors import UserError, unknown
 from mer_core.lab.data.catalogue import CATALOGUE
 from mer_core.lab.data.dataset import Dataset
 from mer_core.lab.data.people import Finding, person_key, subject_name
+from mer_core.lab.results import RUN
 from mer_core.lab.run.execution import Execution
 from mer_core.lab.run.inputs import map_clips
 
@@ -206,3 +208,42 @@ def _without_names(finding: Finding, ids: dict[str, str]) -> Finding:
     where = ids.get(finding.clip, f"a clip of {dataset}" if slash else dataset)
     problem = re.sub(r"['\"].*", "…", finding.problem) if "subject" in finding.problem else finding.problem
     return replace(finding, clip=where, problem=problem)
+
+
+class NeutralRows:
+    """Results as a report passes them on. A licensed dataset's labels never go out under its clips' names."""
+
+    def __init__(self, datasets: Sequence[Dataset], show_names: bool, are_neutral: bool) -> None:
+        self._show_names, self._people = show_names, dict[tuple[str, str], str]()
+        self._clips: dict[tuple[str, str, str], tuple[str, str]] = {}  # each clip's shown subject and name
+        self._counts = Counter[object]()
+        for clip in sorted((clip for dataset in datasets for clip in dataset), key=lambda clip: clip.digest):
+            is_open = CATALOGUE[clip.dataset].public if clip.dataset in CATALOGUE else are_neutral
+            if clip.generated or is_open:
+                self._clips[clip.dataset, clip.subject, clip.name] = clip.subject, clip.name
+            else:
+                self._ids(clip.dataset, clip.subject, clip.name)
+
+    def _ids(self, dataset: str, subject: str, clip: str) -> tuple[str, str]:
+        if (dataset, subject, clip) not in self._clips:
+            if (dataset, subject) not in self._people:
+                self._counts[dataset] += 1
+                self._people[dataset, subject] = f"S{self._counts[dataset]:02}"
+            self._counts[dataset, subject] += 1
+            name = f"clip{self._counts[dataset, subject]:02}"
+            self._clips[dataset, subject, clip] = self._people[dataset, subject], name
+        return self._clips[dataset, subject, clip]
+
+    def __call__(self, results: pd.DataFrame) -> pd.DataFrame:
+        rows = results.round({column: 5 for column in results if column.startswith("p_")})
+        if not self._show_names:
+            rows = rows.sort_values("digest", kind="stable")
+            rows[["subject", "clip"]] = list(
+                map(self._ids, rows["dataset"], rows["subject"], rows["clip"], strict=True)
+            )
+            # The order of the rows, and the numbers of LOSO's folds, would follow the real names.
+            rows["run"] = results.groupby(RUN, sort=False).ngroup()
+            rows = rows.sort_values(["run", "seed", "dataset", "subject", "clip"], kind="stable")
+            by_person = rows.groupby(["dataset", "subject"]).ngroup()
+            rows["fold"] = rows["fold"].where(rows["held_out"] != "subject", by_person)
+        return rows.drop(columns=["digest", "run"], errors="ignore")

@@ -82,6 +82,10 @@ def make_page(executed: NotebookNode, notebook: Notebook, about: dict[str, Any],
             f"  {notebook.name}: the picture {link} was not found",
             file=sys.stderr,
         )
+    lists["predictions"] = []
+    for number, text in enumerate(dict.fromkeys(notes["predictions"]), 1):
+        files[path := f"predictions/{notebook.name}-{number}.csv"] = csv_bytes(text)
+        lists["predictions"].append(path)
     page = render("notebook.html", title=notebook.title, body=body, synthetic=synthetic, **about, **lists)
     files[f"{notebook.name}.html"] = page.encode()
     files[f"executed/{notebook.name}.ipynb"] = nbformat.writes(executed).encode()

@@ -191,6 +191,8 @@ def why_apart(rows: pd.DataFrame, reported: pd.DataFrame) -> str:
         return "the measured run held out datasets and not subjects"
     if (rows["held_out"] == "group").any():
         return "the measured run held out groups of subjects and not one at a time"
+    if rows["training_people"].any():
+        return "the measured run trained on only some of the people"
     if rows["brief"].any():
         return "the measured clips were cut brief"
     if benchmarks and not (rows["benchmark"].isin(benchmarks).all() and _has_all_its_clips(rows)):

@@ -27,7 +27,7 @@ from mer_core.lab.data.sheets import ANNOTATIONS, read_sheets, refuse_slips
 from mer_core.lab.files import require_ours, write_atomically
 from mer_core.lab.report.published import benchmark_in
 from mer_core.lab.report.tables import csv_bytes, csv_text
-from mer_core.lab.results import DEFAULT_FACTS, HELD_OUT, scores
+from mer_core.lab.results import DEFAULT_FACTS, HELD_OUT, RUN, scores
 from mer_core.lab.run.store import FORMAT
 from mer_core.lab.selection import Best
 from mer_core.methods.base import Method
@@ -83,6 +83,8 @@ def _record(rows: pd.DataFrame, method: Method | Best, dataset: Dataset) -> dict
         "hold_out": facts["held_out"],
         "folds": int(facts["folds"]),
         "brief": float(facts["brief"]),
+        "trained_on": facts["trained_on"],
+        "training_people": int(facts["training_people"]),
         "method": facts["variant"],
         "oracle": method.oracle,
         "settings": method.model_dump(mode="json", fallback=repr),
@@ -182,6 +184,8 @@ def _read(path: Path) -> pd.DataFrame:
     for column, parse in _PARSERS.items():
         if column in table:
             table[column] = _parsed(table[column], parse, file)
+    if "majority" in table:
+        table["majority"] = table["majority"].replace("", None)  # only some runs may have one
     table["held_out"] = table["held_out"].where(table["folds"] == 0, "group")
     groups = table[table["held_out"] == "group"]
     if len(groups) and ("fold" not in groups or groups["fold"].isna().any() or not groups["folds"].all()):
@@ -194,7 +198,8 @@ def _read(path: Path) -> pd.DataFrame:
     for finding in findings:
         print(f"{file}: {str(finding).removeprefix(': ')}", file=sys.stderr)
     table = _with_classes_spelt_alike(table)
-    for (variant, *_), rows in table.groupby(["variant", *_DATA, "oracle", "held_out", "folds", "brief"]):
+    for _, rows in table.groupby(RUN):
+        variant = rows["variant"].iloc[0]
         _check_run(rows, f"{file}'s {variant}" if variant else str(file))
     return table
 
@@ -204,7 +209,9 @@ def _with_classes_spelt_alike(table: pd.DataFrame) -> pd.DataFrame:
     for _, rows in table.groupby(_DATA):
         spellings: dict[str, str] = {}
         for column in (name for name in _CLASS_COLUMNS if name in table):
-            own = {text: spellings.setdefault(_class_key(text), text) for text in rows[column].unique()}
+            own = {
+                text: spellings.setdefault(_class_key(text), text) for text in rows[column].dropna().unique()
+            }
             table.loc[rows.index, column] = rows[column].map(own)
     proper = {
         _class_key(label): f"p_{label}" for label in table["label"].unique() if f"p_{label}" not in table
@@ -249,6 +256,7 @@ _PARSERS: dict[str, Callable[[str, str], Any]] = {
     **{name: parse_yes for name, default in DEFAULT_FACTS.items() if isinstance(default, bool)},
     **dict.fromkeys(["seed", "fold", "epoch"], _number_or_name),
     "folds": _count,
+    "training_people": _count,
     "brief": _seconds,
     "held_out": _held_out,
 }

@@ -23,7 +23,7 @@ from mer_core.lab.report.published import (
     why_apart,
 )
 from mer_core.lab.report.tables import Table, Tables, numbered
-from mer_core.lab.results import split_runs, with_facts
+from mer_core.lab.results import RUN, split_runs, with_facts
 from mer_core.metrics import METRICS, classes_of, confusion, mean_scores, people_in, tally
 from mer_core.statistics import is_above_chance
 
@@ -38,10 +38,10 @@ Variants = Mapping[str, pd.DataFrame]  # one dataset's runs by name
 def _before_splitting(results: pd.DataFrame) -> pd.DataFrame:
     """Note each row's majority class, which a part of its run could not tell."""
     results = with_facts(results)
-    if "majority" in results:
-        return results
-    runs = results.groupby(["data", "protocol", "variant", "held_out", "folds"])
-    return results.assign(majority=pd.concat(statistics.majority_class(rows) for _, rows in runs))
+    majority = pd.concat(statistics.majority_class(rows) for _, rows in results.groupby(RUN))
+    return results.assign(
+        majority=results["majority"].fillna(majority) if "majority" in results else majority
+    )
 
 
 def by_source(results: pd.DataFrame) -> pd.DataFrame:

@@ -1,9 +1,12 @@
 """Your own network, scikit-learn estimator or function of a clip, as a method and its input."""
 
 import inspect
+import json
+import pickle
 import runpy
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,8 +15,9 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 
 from mer_core.clips import Clip
 from mer_core.errors import UserError, unknown
-from mer_core.lab.run.own_code import is_plain, own_key
-from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet
+from mer_core.lab.run.own_code import Seen, is_plain, own_key
+from mer_core.lab.run.store import read_weights
+from mer_core.methods.base import Inputs, Method, Predictor, TrainingSet, Weights
 from mer_core.methods.inputs import Flow, record
 from mer_core.methods.networks import NetworkMethod
 
@@ -96,7 +100,58 @@ def as_inputs(sees: Any) -> Inputs:
     return Function(function=sees)
 
 
-_REPLACES = [("step", "loss"), ("step", "balanced"), ("loss", "balanced"), ("optimiser", "learning_rate")]
+_REPLACES = [
+    ("step", "loss"),
+    ("step", "balanced"),
+    ("loss", "balanced"),
+    ("optimiser", "learning_rate"),
+    ("step", "extra_targets"),
+]
+
+
+@dataclass(frozen=True, repr=False)
+class Start:
+    """Trained weights, read once, so that a method is keyed on their content."""
+
+    weights: Weights
+    seen: Seen
+
+    @classmethod
+    def of(cls, source: Any) -> Start:
+        import torch
+
+        if hasattr(source, "card"):  # a Model
+            return cls(dict(source.weights), source.seen)
+        if isinstance(source, str | Path):
+            if not (file := Path(source).expanduser()).is_file():
+                raise ValueError(f"{source} does not exist")
+            try:
+                if file.suffix.lower() not in (".pt", ".pth"):
+                    weights, notes = read_weights(file)
+                    return cls(weights, Seen(json.loads(notes.get("seen", "[]"))))
+                source = torch.load(file, "cpu", weights_only=True)  # which runs no code from the file
+            except ValueError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError:
+                raise ValueError(
+                    f"{file.name} is not a model, a safetensors file or a .pt of tensors"
+                ) from None
+        if not isinstance(source, Mapping) or not source or not all(map(torch.is_tensor, source.values())):
+            raise ValueError("give a Model, the file of a model or a checkpoint, or a network's state_dict()")
+        return cls({name: tensor.detach().cpu().numpy().copy() for name, tensor in source.items()}, Seen())
+
+    def load_into(self, network: nn.Module, classes: int) -> None:
+        """Every tensor must fit, except that an output layer for other classes starts anew."""
+        from mer_core.training import as_tensors
+
+        own, given = network.state_dict(), as_tensors(self.weights)
+        misfits = [name for name in own if name not in given or given[name].shape != own[name].shape]
+        outputs = [name for name in misfits if own[name].shape[:1] == (classes,)]
+        if len({name.rpartition(".")[0] for name in outputs}) > 1:  # an output is one layer
+            outputs = []
+        if strangers := [
+            name for name in [*misfits, *sorted(given.keys() - own.keys())] if name not in outputs
+        ]:
+            raise UserError(f"start_from does not fit the network in {', '.join(strangers[:5])}")
+        network.load_state_dict(given | {name: own[name] for name in outputs})
 
 
 class Custom(NetworkMethod):
@@ -122,6 +177,13 @@ class Custom(NetworkMethod):
         From the network, the list of a batch's inputs and its targets to the loss. It replaces `loss`.
     optimiser : function
         From the parameters to a torch optimiser.
+    start_from : Model, path or state_dict
+        The weights from which each fold starts.
+    extra_targets : function
+        From a training Clip, with its action units and columns, to an array or None. The network then
+        returns its logits and an output for that array. No prediction ever sees it.
+    extra_loss : function
+        From that output and those targets to a loss, which is added. By default, binary cross-entropy.
     **arguments
         Any other name goes to the model, here and in `but`.
     """
@@ -135,6 +197,9 @@ class Custom(NetworkMethod):
     loss: Callable | None = None
     step: Callable | None = None
     optimiser: Callable | None = None
+    start_from: Any = None
+    extra_targets: Callable | None = None
+    extra_loss: Callable | None = None
 
     def __init__(self, /, **values: Any) -> None:
         if "name" in values:
@@ -162,6 +227,11 @@ class Custom(NetworkMethod):
             raise ValueError("give a scikit-learn estimator, or the class of an nn.Module")
         return model
 
+    @field_validator("start_from")
+    @classmethod
+    def _as_weights(cls, source: Any) -> Start | None:
+        return source if isinstance(source, Start | None) else Start.of(source)
+
     @field_validator("sees", mode="before")
     @classmethod
     def _one_input(cls, sees: Any) -> Inputs:
@@ -175,9 +245,21 @@ class Custom(NetworkMethod):
         for part, replaced in _REPLACES:
             if {part, replaced} <= given:
                 raise ValueError(f"give {part} or {replaced}, not both: your own {part} takes its place")
+        if self.extra_loss and not self.extra_targets:
+            raise ValueError("extra_loss needs extra_targets")
         return self
 
-    @field_serializer("model", "schedule", "augment", "loss", "step", "optimiser")
+    @field_serializer(
+        "model",
+        "schedule",
+        "augment",
+        "loss",
+        "step",
+        "optimiser",
+        "start_from",
+        "extra_targets",
+        "extra_loss",
+    )
     def _by_content(self, thing: Any) -> str | None:
         return None if thing is None else own_key(thing)
 
@@ -221,6 +303,15 @@ class Custom(NetworkMethod):
     def network(self, classes: int) -> nn.Module:
         return self.model(classes, **self.arguments)
 
+    def starting_network(self, training: TrainingSet) -> nn.Module:
+        from mer_core.training import arguments
+
+        network = self.network(training.classes)
+        if self.start_from:
+            network.eval()(*arguments(training.inputs[:1], "cpu"))  # lazy layers take their sizes
+            self.start_from.load_into(network, training.classes)
+        return network
+
     def make_optimiser(self, network: nn.Module) -> optim.Optimizer:
         return self.optimiser(network.parameters()) if self.optimiser else super().make_optimiser(network)
 
@@ -230,14 +321,39 @@ class Custom(NetworkMethod):
     def batch_loss(
         self, network: Callable, inputs: Sequence[Tensor], targets: Tensor, class_weights: Tensor
     ) -> Tensor:
+        from torch.nn import functional as F
+
+        if self.extra_targets:
+            *inputs, extra_targets = inputs
         if self.augment:
             augmented = self.augment(*inputs)
             inputs = list(augmented) if isinstance(augmented, list | tuple) else [augmented]
         if self.step:
             return self.step(network, inputs, targets)
-        if self.loss:
-            return self.loss(network(*inputs), targets)
-        return super().batch_loss(network, inputs, targets, class_weights)
+        output = network(*inputs)
+        if self.extra_targets and not (isinstance(output, tuple) and len(output) == 2):
+            raise UserError("with extra_targets, the network must return its logits and one more output")
+        logits = output[0] if self.extra_targets else output
+        loss = self.loss(logits, targets) if self.loss else F.cross_entropy(logits, targets, class_weights)
+        if self.extra_targets and (known := ~extra_targets.flatten(1).isnan().any(1)).any():
+            extra_loss = self.extra_loss or F.binary_cross_entropy_with_logits
+            loss = loss + extra_loss(output[1][known], extra_targets[known])
+        return loss
+
+    def extra_targets_of(self, clips: Sequence[Clip]) -> np.ndarray:
+        """Return (clips, ...), with NaN for each clip that has none."""
+        assert self.extra_targets
+        given = [self.extra_targets(clip) for clip in clips]
+        known = {at: np.array(each, np.float32, ndmin=1) for at, each in enumerate(given) if each is not None}
+        if not known:
+            raise UserError("extra_targets gives None for every clip, and so would have no effect")
+        shapes = {each.shape for each in known.values()}
+        if len(shapes) > 1 or not all(np.isfinite(each).all() for each in known.values()):
+            raise UserError("extra_targets must give finite numbers of one shape, or None")
+        if not self.extra_loss and any(((each < 0) | (each > 1)).any() for each in known.values()):
+            raise UserError("extra_targets outside 0..1 need an extra_loss, such as torch's mse_loss")
+        missing = np.full(shapes.pop(), np.nan, np.float32)
+        return np.stack([known.get(at, missing) for at in range(len(clips))])
 
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
         if self._is_estimator:

@@ -38,21 +38,24 @@ def noise_like(example: np.ndarray, clips: int) -> np.ndarray:
     return batch
 
 
-def behaviour_key(method: Method, example: np.ndarray, classes: int, clips: int, quietly: bool) -> str:
+def behaviour_key(method: Method, example: TrainingSet, clips: int, quietly: bool) -> str:
     """Fit a copy of the method to noise for two steps, and return a key for what it has then learned.
 
-    It sees no clip, so no test subject has a say. A method that cannot learn from a few inputs, such as a
-    wide PCA, gets as many as there are `clips`.
+    The `example` gives only shapes, so no test subject has a say. A method that cannot learn from a few
+    inputs, such as a wide PCA, gets as many as there are `clips`.
     """
-    code = OwnCode(method)
+    code, classes, extra = OwnCode(method), example.classes, example.extra_targets
     for count in (_CLIPS_A_CLASS * classes, clips):
         rows = np.arange(count)
-        training = TrainingSet(noise_like(example, count), rows % classes, classes, 0, None, rows % _SUBJECTS)
+        inputs = noise_like(example.inputs[0], count)
+        training = TrainingSet(inputs, rows % classes, classes, 0, subjects=rows % _SUBJECTS)
+        if extra is not None:
+            training = replace(training, extra_targets=noise_like(extra[0], count))
         copy = copy_of(method.without_downloads(), code)
         try:
             with imported_afresh(code.late_imports), _seeded_apart(quietly):
                 *_, predictor = islice(copy.fit(training, "cpu"), 2)
-                return key_of(_key_of_learning(predictor, noise_like(example, _CLIPS_A_CLASS)), _rates(copy))
+                return key_of(_key_of_learning(predictor, inputs[:_CLIPS_A_CLASS]), _rates(copy))
         except Exception:  # if it is a fault, the real fit reports it
             continue
     return secrets.token_hex(16)  # we cannot tell what it does, so nothing stored may stand for it
@@ -171,3 +174,8 @@ def _moving_blotches() -> list[np.ndarray]:
     places = np.dstack(np.meshgrid(*map(np.arange, size)))
     maps = [(places + share * movement).astype(np.float32) for share in np.sin(np.linspace(0, 3, 12))]
     return [cv2.remap(picture, each[..., 0], each[..., 1], cv2.INTER_LINEAR) for each in maps]
+
+
+def two_frames() -> list[np.ndarray]:
+    """Return a fixed grey pair, on which a flow function shows what it does."""
+    return [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in _moving_blotches()[0:8:4]]

@@ -2,23 +2,25 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mer_core.clips import Clip
 from mer_core.errors import UserError
 from mer_core.lab.run import store
+from mer_core.lab.run.custom import Custom
 from mer_core.lab.run.execution import Execution
 from mer_core.lab.run.fingerprints import behaviour_key
 from mer_core.lab.run.inputs import StoredSample, prepare
 from mer_core.lab.run.keys import fit_code_key, key_of
 from mer_core.lab.run.own_code import OwnCode, copy_of, imported_afresh, watching_loaded_models
 from mer_core.loso import Fold
-from mer_core.methods.base import Method, Stage, Weights
+from mer_core.methods.base import Method, Stage, TrainingSet, Weights
 from mer_core.methods.madfn import ImagePath, download, downloaded
 
 
@@ -47,8 +49,9 @@ class Fit(Fold[StoredSample]):
     @cached_property
     def weights_key(self) -> str:
         inputs, parent = [sample.key for sample in self.training], self.parent and self.parent.key
+        extra = [each.extra_targets.tolist() for each in self.training if each.extra_targets is not None]
         return key_of(
-            self.recipe, inputs, self.classes, self.targets, self.subjects, self.random_seed, parent
+            self.recipe, inputs, extra, self.classes, self.targets, self.subjects, self.random_seed, parent
         )
 
     @cached_property
@@ -56,6 +59,12 @@ class Fit(Fold[StoredSample]):
         if self.is_pretraining:
             return self.weights_key
         return key_of(self.weights_key, [sample.key for sample in self.held_out])
+
+    def training_set(self, inputs: np.ndarray, pretrained: Weights | None = None) -> TrainingSet:
+        extra = [each.extra_targets for each in self.training if each.extra_targets is not None]
+        return replace(
+            super().training_set(inputs, pretrained), extra_targets=np.stack(extra) if extra else None
+        )
 
     def is_finished(self) -> bool:
         if self.is_pretraining:
@@ -77,22 +86,30 @@ class Fit(Fold[StoredSample]):
         return weights
 
 
+def samples_of(stage: Stage, clips: Sequence[Clip], execution: Execution) -> list[StoredSample]:
+    """They are ordered by content, so renaming files changes nothing."""
+    return sorted(prepare(stage.inputs, clips, execution), key=lambda each: (each.clip.digest, each.key))
+
+
 def fit_on(stage: Stage, clips: Sequence[Clip], execution: Execution) -> Fit:
-    """Return the fit to all these clips. They are ordered by content, so renaming files changes nothing."""
+    """Return the fit to all these clips."""
     mixed = stage.mixed_precision and execution.has_bfloat16()
     own_code = OwnCode(stage)
     with watching_loaded_models() as loaded:
-        samples = prepare(stage.inputs, clips, execution)
+        samples = samples_of(stage, clips, execution)
         if (input_code := OwnCode(stage.inputs)).loads_models:
             # The store or the user's own cache may have spared it the loading, which a new copy must do.
             with imported_afresh(input_code.late_imports):
                 copy_of(stage.inputs, input_code)(clips[0].unlabelled(stage.inputs.reads_annotated_units))
-        samples.sort(key=lambda each: (each.clip.digest, each.key))
+        if isinstance(stage, Custom) and stage.extra_targets:
+            with imported_afresh(own_code.late_imports):
+                extra = stage.extra_targets_of([each.clip for each in samples])
+            samples = [replace(each, extra_targets=own) for each, own in zip(samples, extra, strict=True)]
         code = [fit_code_key(type(stage)), own_code.key]
         code.append(imagenet_key(stage, may_download=not execution.dry_run))
         if isinstance(stage, Method) and stage.is_own and (stage.uses_device or own_code.modules):
-            classes = len({clip.label for clip in clips})
-            code.append(behaviour_key(stage, samples[0].inputs, classes, len(clips), execution.workers != 0))
+            example = Fit(stage, samples, recipe="").training_set(samples[0].inputs[None])
+            code.append(behaviour_key(stage, example, len(clips), quietly=execution.workers != 0))
     recipe = key_of(code, "bfloat16" if mixed else "float32")
     return Fit(stage, samples, recipe=recipe, seen=frozenset(own_code.seen | loaded))
 

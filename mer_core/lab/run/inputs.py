@@ -17,6 +17,7 @@ from mer_core.lab.files import CannotWrite, store_folder
 from mer_core.lab.run import store
 from mer_core.lab.run.custom import Function, Several, is_stored, joined
 from mer_core.lab.run.execution import Execution, map_on_threads
+from mer_core.lab.run.fingerprints import two_frames
 from mer_core.lab.run.keys import input_code_key, key_of
 from mer_core.lab.run.own_code import OwnCode, imported_afresh
 from mer_core.loso import Sample
@@ -27,6 +28,7 @@ from mer_core.methods.base import Inputs
 class StoredSample(Sample):
     key: str  # of the array's content
     seconds_to_make: float = 0  # in a dry run, for an input that is not stored and has a stand-in
+    extra_targets: np.ndarray | None = None  # for training alone
 
 
 # Variants planned together share their arrays, which for pre-training are gigabytes.
@@ -91,6 +93,9 @@ def _prepare(
 ) -> list[StoredSample]:
     own_code = OwnCode(inputs)
     recipe = key_of(input_code_key(type(inputs)), own_code.key)
+    if flow_function := getattr(inputs, "flow_function", None):  # it may read weights from a file
+        with imported_afresh(own_code.late_imports):
+            recipe = key_of(recipe, _content_key(np.asarray(flow_function(*two_frames()))))
     folder, run = store_folder(), _RUN.get() or object()
 
     def compute(clip: Clip) -> np.ndarray:

@@ -23,6 +23,7 @@ from typing import Any
 
 import cloudpickle
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from mer_core.errors import UserError
 from mer_core.lab.run.keys import essence, imports_in, key_of
@@ -163,7 +164,7 @@ class OwnCode:
                 return (thing.func,)
             case BaseModel():
                 fields = type(thing).model_fields
-                return type(thing), {name: value for name, value in thing if not fields[name].exclude}
+                return type(thing), {name: value for name, value in thing if _counts(fields[name], value)}
         if isinstance(thing, _CachedFunction):
             return (thing.__wrapped__,)
         if type(thing).__module__.startswith("torch") and hasattr(thing, "detach"):
@@ -200,8 +201,13 @@ class OwnCode:
         if name in self.late_imports or (source := _own_source(name)) is None:
             return
         self.late_imports[name] = essence(source[0])
+        self.loads_models |= b"load_model" in source[0]
         for other in [name.rpartition(".")[0], *sorted(imports_in(*source))]:
             self._add_late_import(other)
+
+
+def _counts(field: FieldInfo, value: Any) -> bool:
+    return not (field.exclude or (field.exclude_if and field.exclude_if(value)))
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

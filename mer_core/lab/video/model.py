@@ -31,7 +31,9 @@ from mer_core.settings import Settings
 
 FORMAT = 3
 MARK = b"trained_on"  # every file that holds a card has it
+NOT_A_FEELING = "Each class labels a movement of the face. It is no evidence of what someone feels."
 _NOTE = "mer"  # the entry of the file's metadata that holds the card
+_NAMED = "person "  # starts a mark that could tell a real name, and so is never saved
 _KEY = "[0-9a-f]{32}"  # stands for code in a card
 # The settings that each format brought in, and what models did before it.
 _BEFORE_FORMAT: dict[int, dict[str, Any]] = {
@@ -87,7 +89,7 @@ class Model:
         fit: Fit | None = None,
     ) -> None:
         self.card, self.method, self.classes = card, method, card.classes
-        self._load, self._seen, self._fit = load, Seen(seen), fit
+        self._load, self.seen, self._fit = load, Seen(seen), fit
         self._fingerprints: dict[str, Any] = {}  # from its file
         self.held_out = [sample.clip for sample in fit.held_out] if fit else []
 
@@ -103,7 +105,7 @@ class Model:
         others = "one subject" if len(fit.people) == 1 else f"{len(fit.people)} subjects"
         card = Card(
             method=method.title,
-            built_in=type(method) in METHODS.values(),
+            built_in=type(method) in METHODS.values() and not method.is_own,
             classes=tuple(fit.classes),
             settings=method.settings(),
             preprocessing={"crop": crop, **inputs},
@@ -128,7 +130,7 @@ class Model:
         # Not `self.weights`, which would keep a second copy of a large network.
         predictor = self._restored()
         for part in predictor.network.modules() if hasattr(predictor, "network") else ():
-            part.mer_seen = self._seen
+            part.mer_seen = self.seen
         return predictor
 
     def _restored(self) -> Any:
@@ -167,7 +169,7 @@ class Model:
             prints = take_fingerprints(self.method.inputs, self._restored(), sample.clip, sample.inputs)
         notes = {
             _NOTE: self.card.model_dump_json(),
-            "seen": json.dumps(sorted(self._seen)),
+            "seen": json.dumps(sorted(mark for mark in self.seen if not mark.startswith(_NAMED))),
             "fingerprints": json.dumps(prints),
         }
         content = store.weights_as_bytes(self.weights, **notes)
@@ -212,13 +214,16 @@ class Model:
             lines.append("It was trained on precomputed flow, which may differ from that of a video.")
         if self.method.oracle:
             lines.append("It is an oracle: it reads annotated action units.")
-        return "\n".join(lines)
+        return "\n".join([*lines, NOT_A_FEELING])
 
 
 def marks_of(clip: Clip) -> set[str]:
-    """Return what shows that a model has seen a clip, or in a known dataset its person. It names nobody."""
-    is_known = dataset_name(clip.dataset) and not clip.generated
-    return {key_of(mark)[:12] for mark in [clip.digest, *([clip.person] if is_known else [])]}
+    """Return what shows that a model has seen a clip or its person."""
+    marks = {key_of(clip.digest)[:12]}
+    if not clip.generated:  # every demo has a subject 01 of its own
+        person = key_of(clip.person)[:12]
+        marks.add(person if dataset_name(clip.dataset) else _NAMED + person)
+    return marks
 
 
 def likeliest(probabilities: dict[str, float]) -> str:

@@ -15,8 +15,10 @@ LONGEST_MICRO = 0.7  # seconds; the usual limit is 0.5, and our estimate of a le
 _SHORTEST = 0.1  # seconds
 _BLOCK, _CONTEXT = 20, 5  # seconds that are judged at a time, and that are looked at on either side
 _LEAST_RETURN = 0.35  # of the way that the skin came: what stays is no expression
-_EYE_CHANGE = 0.015  # pupil distances by which the eyes' picture must seem to move in a blink or a glance
-_BLINK_DRAG = 0.035  # the most that a blink moves the brows or the cheeks
+_EYE_CHANGE = 0.025  # pupil distances by which the eyes' picture must seem to move in a blink or a glance
+_CLOSED = 0.045  # the same, for as long as the lids are down
+_BLINK_DRAG = 1.5  # the most that a blink seems to move the brows or the cheeks, in changes of the eyes
+_ABOVE_NEIGHBOURS = 1.5
 _RAISED = 0.006  # a blink pulls the brows down, so one that rises by this much does so by itself
 _NEAR_EYES = ~np.isin(REGIONS, ["mouth", "chin"])
 _AT_LIDS = abs(abs(POINTS.real) + 1j * POINTS.imag - 0.5) < 0.33  # the lids lie in these points' windows
@@ -81,11 +83,11 @@ def _judge(
     skin = np.array([each.skin for each in readings])  # (T, points), complex
     head = np.array([each.head for each in readings])
     eyes = np.array([each.eyes for each in readings], np.float32)
-    blinking = _eye_changes(eyes, max(1, round(0.1 * fps))) > _EYE_CHANGE
+    eye_changes = _eye_changes(eyes, max(1, round(0.1 * fps)))
     candidates, highest = [], np.zeros(len(skin))
     for scale in (_BRIEF, _SLOW):
         smooth = gaussian_filter1d(skin, scale.smoothing * fps, axis=0, mode="nearest")
-        scores, found = _candidates(smooth, head, blinking, scale, fps, threshold)
+        scores, found = _candidates(smooth, head, eye_changes, scale, fps, threshold)
         candidates += found
         highest = np.maximum(highest, scores)
 
@@ -96,7 +98,7 @@ def _judge(
             if pulse.apex in part:
                 times = start + pulse.onset, start + pulse.apex, start + pulse.offset
                 pulses.append(Pulse(*times, pulse.score, pulse.region, pulse.is_brief))
-    closed, count = label(_distance_from(np.median(eyes, axis=0), eyes)[part] > 3 * _EYE_CHANGE)
+    closed, count = label(_distance_from(np.median(eyes, axis=0), eyes)[part] > _CLOSED)
     blink_seconds = (np.bincount(closed)[1 : count + 1] / fps).tolist()
     return Stretch(
         start + part.start, highest[part], sorted(pulses, key=lambda each: each.onset), blink_seconds
@@ -104,14 +106,15 @@ def _judge(
 
 
 def _candidates(
-    skin: np.ndarray, head: np.ndarray, blinking: np.ndarray, scale: _Scale, fps: float, threshold: float
+    skin: np.ndarray, head: np.ndarray, eye_changes: np.ndarray, scale: _Scale, fps: float, threshold: float
 ) -> tuple[np.ndarray, list[tuple[float, Pulse]]]:
     """Return every frame's score, and each pulse with its claim to its frames."""
     reach, longest = max(1, round(scale.reach * fps)), round(scale.longest_flank * fps)
     padded = np.pad(skin, ((reach, reach), (0, 0)), mode="edge")
     rise, fall = skin - padded[: -2 * reach], skin - padded[2 * reach :]
     by_point, ways, found = _scores(rise, fall, scale.smallest), rise + fall, []
-    by_point[np.ix_(blinking, _AT_LIDS)] = 0
+    by_point[np.ix_(eye_changes > _EYE_CHANGE, _AT_LIDS)] = 0
+    by_point = _with_neighbours(by_point, ways)
     scores = np.sqrt(np.square(np.sort(by_point, axis=1)[:, -_POOLED:]).mean(axis=1))
     for apex in np.flatnonzero(
         (scores >= threshold) & (scores == maximum_filter1d(scores, 2 * reach))
@@ -130,11 +133,10 @@ def _candidates(
             continue
         shifts = skin[apex] - skin[[onset, offset]].mean(axis=0)
         # Unlike a camera that moves, a blink, a glance and a head that turns all change the eyes' picture.
+        eye_change = eye_changes[onset : offset + 1].max() if is_brief else eye_changes[apex]
         head_way = abs(head[onset : offset + 1] - head[apex]).max()
-        is_raised = POINTS[point].imag < 0 and shifts[point].imag < -_RAISED
-        drag = max(0 if is_raised else _BLINK_DRAG, _HEAD_DRAG * head_way) if _NEAR_EYES[point] else 0
-        is_dragged = (size < drag or _AT_LIDS[point]) and blinking[onset : offset + 1].any()
-        if (is_brief and scale is _SLOW) or is_dragged or _is_slip(shifts, point) or _is_turn(shifts, point):
+        is_dragged = eye_change > _EYE_CHANGE and _is_dragged(shifts, point, size, eye_change, head_way)
+        if (is_brief and scale is _SLOW) or is_dragged or _is_turn(shifts, point):
             continue
         pulse = Pulse(onset, apex, offset, float(scores[apex]), str(REGIONS[point]), is_brief)
         # A brief movement on top of a slow drift looks slow at the longer scale, so its size is halved.
@@ -161,10 +163,23 @@ def _flank(profile: np.ndarray) -> tuple[float, float]:
     return 2 * (past - (half - profile[past]) / (profile[past - 1] - profile[past])), depth
 
 
-def _is_slip(shifts: np.ndarray, point: int) -> bool:
-    """Skin takes its neighbours along. A point that moves alone has slipped on noise or a codec's block."""
-    along = (shifts[_NEIGHBOURS[point]] * shifts[point].conjugate()).real
-    return bool(along.max() < 0.2 * abs(shifts[point]) ** 2)
+def _with_neighbours(scores: np.ndarray, ways: np.ndarray) -> np.ndarray:
+    """Skin takes its neighbours along. A point that moves alone has slipped on noise or a codec's block.
+
+    So each point's score, (T, points), is held to that of its best neighbour which goes the same way.
+    """
+    directions = ways / (abs(ways) + 1e-12)
+    alike = (directions[:, _NEIGHBOURS] * directions[..., None].conjugate()).real.clip(min=0)
+    return np.minimum(scores, _ABOVE_NEIGHBOURS * (alike * scores[:, _NEIGHBOURS]).max(axis=2))
+
+
+def _is_dragged(shifts: np.ndarray, point: int, size: float, eye_change: float, head_way: float) -> bool:
+    """Return whether a blink, a glance or a turn of the head explains a movement of this size."""
+    if (shifts[POINTS.imag < -0.3].imag < -_RAISED).mean() > 0.5:
+        return size < _HEAD_DRAG * head_way
+    if _NEAR_EYES[point]:
+        return bool(_AT_LIDS[point]) or size < max(_BLINK_DRAG * eye_change, _HEAD_DRAG * head_way)
+    return size < eye_change  # a blink misleads the fit of the head's motion, and so moves every point
 
 
 def _is_turn(shifts: np.ndarray, point: int) -> bool:

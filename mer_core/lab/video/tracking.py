@@ -11,7 +11,7 @@ import numpy as np
 from mer_core.clips import Box
 from mer_core.face.alignment import head_motion
 from mer_core.face.crop import CENTRE_BELOW_PUPILS
-from mer_core.face.detection import find_faces, resample, search_size
+from mer_core.face.detection import find_faces, resample, search_size, with_darker_faces
 
 _HALF_FACE = {
     "forehead": [0.2 - 0.7j, 0.55 - 0.7j],
@@ -125,8 +125,9 @@ class SkinTracker:
             self._set_key(frame, middle + np.array([-width / 4, width / 4]) if frame.std() > 2 else None)
         elif self._wait <= 0:
             small, zoom = search_size(frame)
-            faces = find_faces(small, accept_doubtful=False)
-            self.faces_seen = max(self.faces_seen, sum(has_eyes for _, has_eyes in faces))
+            faces = with_darker_faces(small, find_faces(small, accept_doubtful=False))
+            faces.sort(key=lambda face: (face[1], abs(face[0][1] - face[0][0])), reverse=True)
+            self.faces_seen = max(self.faces_seen, len(faces))
             self._wait = round(self._fps * (_CHECK_SECONDS if faces else _SEARCH_SECONDS))
             self._misses = 0
             seen = [zoom * pupils for pupils, _ in faces]
@@ -139,7 +140,8 @@ class SkinTracker:
         if self._wait > 0 or self._box:
             return pupils
         corner, span = -1.8 - 1.4j, 44
-        faces = find_faces(upright_face(frame, pupils, corner, span, (160, 160)))
+        upright = upright_face(frame, pupils, corner, span, (160, 160))
+        faces = find_faces(upright) or with_darker_faces(upright, [])
         self._misses = 0 if faces else self._misses + 1
         self._wait = round(self._fps * (_CHECK_SECONDS if faces else _SEARCH_SECONDS))
         if faces and faces[0][1] and abs((seen := corner + faces[0][0] / span) - [-0.5, 0.5]).max() > _ADRIFT:
