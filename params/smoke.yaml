@@ -20,3 +20,6 @@ keep:
 baselines:
   off_apexnet: { epochs: 1 }
   ststnet: { epochs: 2 }
+transfer_epochs: 1
+rival_epochs: 1
+rival_imagenet: false
