@@ -2,16 +2,20 @@ PYTHON ?= python3.14
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: reports study quick test lint floors lab
+.PHONY: reports study model quick test lint floors lab
 
 reports: $(READY)
 	$(BIN)/mer report
 
 # The study on public data. PEDFE=DIR and FLOW=DIR name copies at hand, and the others are fetched.
-study: $(READY)
-	$(if $(PEDFE),,$(BIN)/mer fetch pedfe public/pedfe)
+study: model
 	$(if $(FLOW),,$(BIN)/mer fetch flow public/flow)
 	$(BIN)/mer report --params study --data "$(or $(PEDFE),public/pedfe)" --data "$(or $(FLOW),public/flow)"
+
+# A recogniser of negative, positive and surprise that needs no licence.
+model: $(READY)
+	$(if $(PEDFE),,$(BIN)/mer fetch pedfe public/pedfe)
+	$(BIN)/mer train "$(or $(PEDFE),public/pedfe)" --method flow-transfer --out reports/flow-transfer.mer
 
 # Tests run in two processes, where further threads of torch would only get in the way.
 quick: $(READY)

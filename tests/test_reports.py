@@ -26,7 +26,7 @@ from nbclient import NotebookClient
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from mer_core import load_params
+from mer_core import load_params, read_runs, score_table
 from mer_core.lab.data.demo import Movement, draw_face, film_recording, write_video
 from mer_core.lab.notebooks import bundled
 from mer_core.lab.params import parse_assignments
@@ -105,7 +105,16 @@ def test_each_page_is_listed_self_contained_and_marked_synthetic(smoke, notebook
         "tex": page.count("<table"),
         "pdf": page.count("image/png"),
     }.items():
+        count += len(list(smoke.glob(f"predictions/{notebook.stem}-*.{kind}")))
         assert len(list(smoke.glob(f"*/{notebook.stem}-*.{kind}"))) == page.count(f'.{kind}"') == count
+
+
+def test_the_zips_predictions_rebuild_a_table(smoke, tmp_path):
+    with zipfile.ZipFile(smoke.with_suffix(".zip")) as archive:
+        file = archive.extract("report/predictions/05-module-ablation-1.csv", tmp_path)
+    rebuilt = score_table(read_runs(file))[0].numbers
+    shown = pd.read_csv(smoke / "tables/05-module-ablation-table-3.csv", index_col="row")
+    pd.testing.assert_frame_equal(rebuilt[["uf1", "uf1_low"]], shown[["uf1", "uf1_low"]], check_names=False)
 
 
 @pytest.mark.parametrize("report", ["smoke", "own"])

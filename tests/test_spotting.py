@@ -5,12 +5,14 @@ import tracemalloc
 from pathlib import Path
 from xml.etree import ElementTree
 
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
 import trees
 
 from mer_core import UserError, spot
+from mer_core.face.crop import face_windows
 from mer_core.lab.data.demo import Movement, draw_face, film_recording, write_recording, write_video
 from mer_core.lab.video.pulses import find_pulses
 from mer_core.lab.video.tracking import POINTS, TrackedFrame
@@ -219,3 +221,26 @@ def test_nothing_is_compared_across_a_pause(tmp_path):
     trees.write_frames(tmp_path, frames[36:], 1037, "{}.bmp")
     found = spot(tmp_path, fps=30)
     assert found.fps == 30 and [each.apex for each in found.events] == [pytest.approx(1095, abs=2)]
+
+
+@pytest.mark.parametrize("gain", [0.3, 0.1])
+def test_a_dark_face_is_noticed_beside_a_bright_one_and_followed_alone(tmp_path, gain):
+    bright, dark = film(1, [], 0.3), np.uint8(gain * np.array(film(2, [], 0.3)))
+    pair = trees.write_frames(tmp_path / "pair", np.concatenate([bright, dark], axis=2))
+    assert any("2 faces" in hint for hint in spot(pair, fps=30).hints)
+    assert spot(trees.write_frames(tmp_path / "alone", dark), fps=30).frames_with_face >= len(dark) - 1
+    with pytest.raises(UserError, match="second large face"):
+        face_windows(cv2.imread(str(file), cv2.IMREAD_GRAYSCALE) for file in sorted(pair.iterdir()))
+
+
+def test_a_blink_that_drags_the_cheeks_far_is_no_event_but_the_same_pull_alone_is():
+    def frames(blinks):
+        rng, cheeks = np.random.default_rng(0), np.exp(-(abs(POINTS - (0.62 + 0.45j)) ** 2) / 0.1)
+        eyes = rng.integers(60, 200, (10, 69), np.uint8)
+        for at in range(120):
+            level = np.sin(np.pi * (at - 55) / 9) ** 2 * (55 < at < 64)
+            skin = rng.normal(0, 2e-4, 2 * len(POINTS)).view(complex) + 0.05j * level * cheeks
+            yield TrackedFrame(skin, 0 * POINTS, np.uint8(eyes * (1 - blinks * level)))
+
+    counts = [sum(len(each.pulses) for each in find_pulses(frames(blinks), 30)) for blinks in (0, 1)]
+    assert counts == [1, 0]

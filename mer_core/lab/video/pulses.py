@@ -15,7 +15,8 @@ LONGEST_MICRO = 0.7  # seconds; the usual limit is 0.5, and our estimate of a le
 _SHORTEST = 0.1  # seconds
 _BLOCK, _CONTEXT = 20, 5  # seconds that are judged at a time, and that are looked at on either side
 _LEAST_RETURN = 0.35  # of the way that the skin came: what stays is no expression
-_EYE_CHANGE = 0.025  # pupil distances by which the eyes' picture must seem to move in a blink or a glance
+_EYE_CHANGE = 0.015  # pupil distances by which the eyes' picture must seem to move in a blink or a glance
+_FULL_BLINK = 0.025  # the same; less than this may also come from the brows or cheeks moving
 _CLOSED = 0.045  # the same, for as long as the lids are down
 _BLINK_DRAG = 1.5  # the most that a blink seems to move the brows or the cheeks, in changes of the eyes
 _ABOVE_NEIGHBOURS = 1.5
@@ -113,7 +114,7 @@ def _candidates(
     padded = np.pad(skin, ((reach, reach), (0, 0)), mode="edge")
     rise, fall = skin - padded[: -2 * reach], skin - padded[2 * reach :]
     by_point, ways, found = _scores(rise, fall, scale.smallest), rise + fall, []
-    by_point[np.ix_(eye_changes > _EYE_CHANGE, _AT_LIDS)] = 0
+    by_point[np.ix_(eye_changes > _FULL_BLINK, _AT_LIDS)] = 0
     by_point = _with_neighbours(by_point, ways)
     scores = np.sqrt(np.square(np.sort(by_point, axis=1)[:, -_POOLED:]).mean(axis=1))
     for apex in np.flatnonzero(
@@ -177,6 +178,8 @@ def _is_dragged(shifts: np.ndarray, point: int, size: float, eye_change: float, 
     """Return whether a blink, a glance or a turn of the head explains a movement of this size."""
     if (shifts[POINTS.imag < -0.3].imag < -_RAISED).mean() > 0.5:
         return size < _HEAD_DRAG * head_way
+    if eye_change < _FULL_BLINK:
+        return bool(_NEAR_EYES[point]) and size < max(eye_change, _HEAD_DRAG * head_way)
     if _NEAR_EYES[point]:
         return bool(_AT_LIDS[point]) or size < max(_BLINK_DRAG * eye_change, _HEAD_DRAG * head_way)
     return size < eye_change  # a blink misleads the fit of the head's motion, and so moves every point
