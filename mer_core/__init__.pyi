@@ -7,8 +7,16 @@ from .lab.data.dataset import Dataset, combine
 from .lab.evaluation import evaluate, fold_models, train
 from .lab.fast import accumulation_images
 from .lab.params import load_params
-from .lab.report.claims import Claim, Headline, Ledger, contrast
-from .lab.report.figures import plot_confusion, plot_gallery, plot_overlays, wrap
+from .lab.report.claims import Answer, Claim, Headline, Ledger, contrast
+from .lab.report.figures import (
+    plot_confusion,
+    plot_diagram,
+    plot_effects,
+    plot_gallery,
+    plot_motion,
+    plot_overlays,
+    wrap,
+)
 from .lab.report.gradcam import grad_cam
 from .lab.report.published import published
 from .lab.report.runs import read_runs
@@ -56,6 +64,7 @@ from .models.masked_vit import FixedMask, kept_pixels
 
 __all__ = [
     "Accumulation",
+    "Answer",
     "AuOnly",
     "Best",
     "BiWoof",
@@ -115,7 +124,10 @@ __all__ = [
     "open_dataset",
     "paper_table",
     "plot_confusion",
+    "plot_diagram",
+    "plot_effects",
     "plot_gallery",
+    "plot_motion",
     "plot_overlays",
     "pooled_scores",
     "published",

@@ -1,5 +1,7 @@
 """Frozen, validated settings that refuse a mistyped name."""
 
+from functools import wraps
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any, Self, get_args, get_origin
 
@@ -28,9 +30,31 @@ class Settings(BaseModel):
         return [value] if is_list and isinstance(value, str | int | float | Path) else value
 
     def but(self, **changes: Any) -> Self:
-        """Return the same settings with some changed."""
+        """Return the same settings with some changed, as in `method.but(epochs=5)`.
+
+        The signature lists the settings with their defaults, and docs/params.md explains them.
+        """
         given = {name: value for name, value in self if name in self.model_fields_set}
         return type(self)(**given | changes)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        """Give each of our classes a `but` whose signature an editor can show and complete."""
+
+        @wraps(Settings.but)
+        def but(self: Settings, **changes: Any) -> Any:
+            return Settings.but(self, **changes)
+
+        if cls.__module__.startswith("mer_core."):
+            listed = [Parameter("self", Parameter.POSITIONAL_ONLY)]
+            for name, field in cls.model_fields.items():
+                default = (
+                    Parameter.empty if field.is_required() else field.get_default(call_default_factory=True)
+                )
+                listed.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
+            but.__signature__ = Signature(listed)  # type: ignore[attr-defined]
+            but.__module__, but.__qualname__ = cls.__module__, f"{cls.__qualname__}.but"
+            cls.but = but  # type: ignore[method-assign]
 
     def changes(self) -> dict[str, tuple[Any, Any]]:
         """Return the value and the default of each setting that differs from its default."""

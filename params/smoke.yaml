@@ -23,3 +23,4 @@ baselines:
 transfer_epochs: 1
 rival_epochs: 1
 rival_imagenet: false
+alpha_steps: [0, 4]

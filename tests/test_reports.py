@@ -23,7 +23,7 @@ import pytest
 import trees
 from jupyter_client.manager import run_kernel
 from nbclient import NotebookClient
-from PIL import Image
+from PIL import Image, ImageSequence
 from playwright.sync_api import sync_playwright
 
 from mer_core import load_params, read_runs, score_table
@@ -100,6 +100,7 @@ def test_each_page_is_listed_self_contained_and_marked_synthetic(smoke, notebook
     assert "(synthetic data)</title>" in page and ("<table" in page or "<img" in page)
     assert "<script" not in page and f"<code>mer report {notebook.stem} --params smoke</code>" in page
     assert f"torch {version('torch')}" in page
+    assert re.search(r'(?s)</h1>\s*<p>[^<]*</p><section class="answer[^>]*><p>\w', page) and "$$" not in page
     for kind, count in {
         "csv": page.count("<table"),
         "tex": page.count("<table"),
@@ -153,7 +154,7 @@ def test_the_index_opens_on_headlines_and_maps_both_papers(smoke):
     assert set(re.findall(r'class="verdict \w+">(.*?)<', index)) == {"no verdict on synthetic data"}
     mapped = re.findall(r"<tr><th>(\w+ \d)</th><td><a ", index)
     tables, figures = ([f"{kind} {number}" for number in range(10)] for kind in ("Table", "Figure"))
-    assert mapped == [*tables[1:7], *figures[3:5], *figures[6:], *tables[1:], *figures[6:9]]
+    assert mapped == [*tables[1:7], *figures[1:], *tables[1:], *figures[1:9]]
     page, visited = NOTEBOOKS[0].stem, []
     while page:
         visited.append(page)
@@ -280,8 +281,9 @@ def images_in(folder):
 
 def test_no_file_of_a_default_report_shows_an_individual(own):
     def shows_subject_1(picture):
-        red, green, blue = np.moveaxis(np.array(picture.convert("RGB")), 2, 0)
-        return ((green > 50) & (red < 5) & (blue < 5)).sum() > 500
+        frames = np.array([np.array(frame.convert("RGB")) for frame in ImageSequence.Iterator(picture)])
+        red, green, blue = np.moveaxis(frames, 3, 0)
+        return ((green > 50) & (red < 5) & (blue < 5)).sum(axis=(1, 2)).max() > 500
 
     def showing(folder):
         pictures = [(suffix, each) for suffix, found in images_in(folder).items() for each in found]

@@ -55,6 +55,22 @@ class Baselines(Settings):
 
 
 class Params(Execution):
+    """All settings of a study. docs/params.md explains each, and `but` gives a changed copy.
+
+    Attributes
+    ----------
+    data, seeds, folds, brief
+        The datasets' paths, the repeats of each run, groups in place of LOSO, and the clips' lengths.
+    dual_branch, directed, madfn, au_only, flow_transfer : Method
+        Each method with this study's settings. `method(name)` gives any built-in one.
+    baselines
+        It has lbp_top, bi_woof, off_apexnet, ststnet, flow_svm and flow_best.
+    reading
+        How the data is read: protocol, sheets, cropped, fps, boxes, exclude and subjects.
+    workers, device, scheduler
+        Where folds train. They change no result's key.
+    """
+
     name: str = "custom"
     data: tuple[Path, ...] = ()  # the demo is used if there are none
     seeds: PositiveInt = 1

@@ -228,7 +228,18 @@ class Study:
     def from_notebook(
         cls, namespace: MutableMapping[str, Any], paper: str | None = "dual-branch", **options: Any
     ) -> Self:
-        """Start a notebook from its `globals()`. The other parameters are those of `Study`."""
+        """Start a notebook: read its parameters cell, and open and check its data.
+
+        Parameters
+        ----------
+        namespace : dict
+            The notebook's `globals()`.
+        paper : "dual-branch", "madfn" or None
+            Of the licensed datasets given, a paper takes only its own. None takes all.
+        **options
+            `protocol`, for CASME II, SMIC and SAMM unless the params name one, and `composite=True`, which
+            joins the datasets into one.
+        """
         from mer_core.lab.report.figures import set_up
 
         params = notebook_params(namespace)
@@ -257,9 +268,17 @@ class Study:
         datasets: Dataset | Iterable[Dataset] | None = None,
         **options: Any,
     ) -> pd.DataFrame:
-        """Call `mer_core.evaluate` on our datasets, or on these, with our seeds, folds and workers.
+        """Predict every clip with a model that never saw its subject, and return a row for each.
 
-        A built-in method's name stands for that method under our params.
+        Parameters
+        ----------
+        variants : a method, a built-in method's name, or a list or dict of them
+            A name stands for that method under the params. A dict's keys name the rows of tables.
+        datasets : Dataset, or a list of them
+            By default `study.datasets`. Each is evaluated by itself.
+        **options
+            `seeds`, `folds` and `workers` come from the params unless they are given here. The others are
+            `hold_out`, `every_epoch`, `train_on` and `training_people`, as in `mer_core.evaluate`.
         """
         if isinstance(variants, Mapping):
             variants = {name: self._resolved(each) for name, each in variants.items()}

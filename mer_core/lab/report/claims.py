@@ -12,7 +12,7 @@ from mer_core import statistics
 from mer_core.errors import UserError, unknown
 from mer_core.lab.report import attachments
 from mer_core.lab.report.attachments import render
-from mer_core.lab.report.score_tables import clips_in, gaps_from, held_out_alike, tallies
+from mer_core.lab.report.score_tables import clips_in, gaps_from, held_out_alike, runs_with, tallies
 from mer_core.lab.report.tables import Table
 from mer_core.lab.results import split_runs
 from mer_core.metrics import METRICS, classes_of, mean_scores, people_in, tally
@@ -202,6 +202,27 @@ class Ledger:
         tally = f"Verdicts in all: {', '.join(counts)}." if counts else ""
         return {"title": self.title, "note": self.note, "tally": tally, "data": data, "claims": claims}
 
+    def answer(self) -> Answer:
+        """Say which claims held, and on which data."""
+        record, sentences = self._record(), []
+        for verdict in (SUPPORTED, CONTRADICTED):
+            by_data = defaultdict(list)
+            for claim in record["claims"]:
+                if on := tuple(data for data, cell in claim["cells"].items() if cell["verdict"] == verdict):
+                    by_data[on].append(f"“{claim['says']}”")
+            sentences += [
+                f"{verdict.capitalize()} on {'; and on '.join(on)}: {_with_and(says)}."
+                for on, says in by_data.items()
+            ]
+        verdicts = [
+            {cell["verdict"] for cell in claim["cells"].values()} - {NO_VERDICT} for claim in record["claims"]
+        ]
+        if undecided := sum(own == {UNDECIDED} for own in verdicts):
+            sentences.append(
+                f"For {undecided} of the {len(verdicts)} claims there are too few people to say."
+            )
+        return Answer(*sentences or ["The data is synthetic, so no claim gets a verdict."])
+
     def __repr__(self) -> str:
         return repr(self.table())
 
@@ -284,3 +305,56 @@ def _summary(data: str, variants: dict[str, pd.DataFrame], always: list[str]) ->
             for name in shown
         ],
     }
+
+
+class Answer:
+    """A page's answer to its question. `mer report` puts it under the title, and on the index.
+
+    Give it one or more sentences that you have computed. They are shown as plain text.
+    """
+
+    def __init__(self, *sentences: str) -> None:
+        self.sentences = list(map(str, sentences))
+
+    @classmethod
+    def of_gaps(cls, results: pd.DataFrame, against: str) -> Answer:
+        """Say for each dataset which variants differ detectably from one, as `score_table` tests them."""
+        sentences = []
+        for data, variants, name in runs_with(results, against):
+            gaps, counts = gaps_from(variants, name), tallies(variants)
+            clear = gaps[gaps["p"] < statistics.LEVEL]["uf1_gap"]
+            found = [
+                f"“{other}” is {abs(gap):.1f} {'higher' if gap > 0 else 'lower'}"
+                for other, gap in clear.items()
+            ]
+            if not any(map(statistics.is_above_chance, counts.values())):
+                verdict = "No variant is detectably above chance, so their order means nothing."
+            elif not found:
+                verdict = "No other variant differs from it detectably."
+            else:
+                verdict = _with_and(found) + (
+                    "; no other gap is detectable." if len(clear) < len(gaps) else "."
+                )
+            sentences.append(
+                f"{data}: “{name}” scores UF1 {100 * mean_scores(counts[name])[-1]:.1f}. {verdict}"
+            )
+        return cls(*sentences)
+
+    @classmethod
+    def of_scores(cls, results: pd.DataFrame) -> Answer:
+        """Give for each dataset the highest UF1, with its interval and chance. Oracles do not count."""
+        sentences = []
+        for each in Headline(results).summaries:
+            name, uf1, low, high = each["scores"][0]
+            score = f"UF1 {uf1} (95% interval {low:.0f} to {high:.0f}; chance is {each['chance']})"
+            is_alone = results["variant"].nunique() == 1
+            sentences.append(
+                f"{each['data']}: {name} {'scores' if is_alone else 'has the highest score,'} {score}."
+            )
+        return cls(*sentences)
+
+    def __repr__(self) -> str:
+        return "\n".join(self.sentences)
+
+    def _repr_html_(self) -> str:
+        return render("answer.html", sentences=self.sentences)

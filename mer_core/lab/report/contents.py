@@ -4,6 +4,7 @@ import io
 import json
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -35,6 +36,7 @@ class PageSummary:
     headline: str = ""
     summaries: list[dict[str, Any]] = field(default_factory=list)
     ledgers: list[dict[str, Any]] = field(default_factory=list)
+    answer: str = ""
     made: str = ""
     synthetic: bool | None = None  # where it is known, once the page is made
     files: list[str] = field(default_factory=list)
@@ -74,6 +76,20 @@ def free_folder(usual: Path, key: str) -> Path:
     """Return the usual folder or, if that holds another report, the next free one: quick-2, quick-3."""
     folders = (usual.with_name(f"{usual.name}-{number}") if number > 1 else usual for number in count(1))
     return next(folder for folder in folders if not _obstacle(folder, key))
+
+
+def _distinct_findings(entries: Sequence[tuple[str, PageSummary]]) -> dict[str, Any]:
+    """Return each page's summaries less those of earlier pages, and one chart's rows by dataset."""
+    by_page, chart, said = defaultdict(list), dict[str, Any](), set()
+    for name, entry in entries:
+        for summary in entry.summaries:
+            if (summary["data"], summary["sentence"]) not in said:
+                said.add((summary["data"], summary["sentence"]))
+                by_page[name].append(summary)
+            rows = chart.setdefault(summary["data"], {"chance": summary["chance"], "scores": []})["scores"]
+            rows += [row for row in summary["scores"] if row not in rows]
+            rows.sort(key=lambda row: -row[1])
+    return {"by_page": by_page, "chart": chart}
 
 
 class Contents:
@@ -151,6 +167,7 @@ class Contents:
                 headline=page.headline,
                 summaries=page.summaries,
                 ledgers=page.ledgers,
+                answer=page.answer,
                 made=page.made,
                 synthetic=page.synthetic,
             )
@@ -204,6 +221,7 @@ class Contents:
             "index.html",
             entries=entries,
             items=items,
+            findings=_distinct_findings(entries),
             about=about,
             synthetic=synthetic,
             not_micro=self._not_micro,

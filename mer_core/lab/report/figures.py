@@ -8,22 +8,29 @@ import warnings
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise, product
 from math import ceil
 from pathlib import Path
 from typing import Any
 
 import cv2
 import matplotlib as mpl
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 
 from mer_core.lab.notebooks import RUNNING_NOTEBOOK
 from mer_core.lab.report import attachments
+from mer_core.lab.report.attachments import render
 from mer_core.lab.report.faces import Gallery, GalleryRow
+from mer_core.lab.report.score_tables import gaps_from, runs_with
 from mer_core.lab.report.tables import Table, numbered
 from mer_core.lab.results import split_runs
 from mer_core.metrics import confusion
+from mer_core.statistics import LEVEL
 
 _DPI, _SHOWN_DPI = 160, 86  # drawn finer than it is shown, so that it is sharp on any screen
 STYLE: Any = {
@@ -42,10 +49,15 @@ STYLE: Any = {
 
 
 class Figures(list[Figure]):
-    """Several matplotlib figures, which a notebook shows one after the other."""
+    """Several matplotlib figures, which a notebook shows one after the other.
+
+    They are pyplot's, so `plt.savefig` in the same cell saves the last. `figures[0].savefig` saves any.
+    """
 
     def _ipython_display_(self) -> None:
         attachments.show(*self)
+        for figure in self:  # or the cell's end would show it again
+            plt.close(figure)
 
 
 def wrap(text: str, width: int = 48) -> str:
@@ -131,7 +143,7 @@ def plot_confusion(results: pd.DataFrame, number: str = "") -> Figures:
 @mpl.rc_context(STYLE)
 def _matrix(counts: pd.DataFrame, title: str) -> Figure:
     shares = 100 * counts.div(counts.sum(axis=1).clip(lower=1), axis=0).to_numpy()
-    figure = Figure((4.8, 4.4))
+    figure = plt.figure(figsize=(4.8, 4.4))
     figure.suptitle(wrap(title))
     axes = figure.add_subplot(xlabel="predicted class", ylabel="true class", frame_on=False)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
@@ -146,6 +158,7 @@ def _matrix(counts: pd.DataFrame, title: str) -> Figure:
 _WIDTH, _LABEL_WIDTH, _LINE = 4.8, 1.15, 0.22  # inches
 _MOST_ABREAST = 5  # more would be too small on a phone
 _PIXELS = 160
+_LOOP_DPI = 110
 
 
 def plot_gallery(
@@ -177,7 +190,8 @@ def _grid(rows: Sequence[GalleryRow], columns: Sequence[str], colours: str, titl
     row_height = lines * (side + _LINE) + 0.08 if lines > 1 else side + 0.04
     top = _LINE * (title.count("\n") + 1.5) + (0 if lines > 1 else _LINE)
     height = top + len(rows) * row_height
-    figure = Figure((_WIDTH, height), label=f"{title}: {', '.join(columns)}")
+    figure = plt.figure(figsize=(_WIDTH, height))
+    figure.set_label(f"{title}: {', '.join(columns)}")
     figure.set_layout_engine("none")
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
@@ -240,3 +254,94 @@ def plot_overlays(
 
     gallery = {title: list(map(laid_over, rows)) for title, rows in gallery.items()}
     return plot_gallery(gallery, ["face", *masks, *heatmaps], number=number)
+
+
+class Loops(list[str]):
+    """Looping pictures as HTML, which a notebook shows one after the other."""
+
+    def _repr_html_(self) -> str:
+        return "".join(self)
+
+
+def plot_motion(gallery: Gallery, columns: Sequence[str], colours: str = "gray", number: str = "") -> Loops:
+    """Draw a gallery as small looping videos, with a still for print.
+
+    Each clip's pictures are (columns, moments, H, W) or (columns, moments, H, W, 3) in 0..1, with as many
+    moments for every clip. The still is the moment that differs most from the first. The other parameters
+    are those of `plot_gallery`.
+    """
+    loops = Loops()
+    for title, rows in gallery.items():
+        stills = [row if row.images is None else replace(row, images=row.images[:, 0]) for row in rows]
+        plt.close(figure := _grid(stills, columns, colours, numbered(number, title)))
+        figure.set_dpi(_LOOP_DPI)
+        tiles = [tile for row in rows if row.images is not None for tile in row.images]
+        canvas, frames = FigureCanvasAgg(figure), []
+        for moment in range(len(tiles[0]) if tiles else 1):
+            for drawn, tile in zip(figure.axes[0].images, tiles, strict=True):
+                drawn.set_data(_as_rgb(tile[moment], colours))
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # a label in another script
+                canvas.draw()
+            frames.append(np.array(canvas.buffer_rgba())[..., :3])
+        still = max(frames, key=lambda frame: cv2.norm(frame, frames[0], cv2.NORM_L1))
+        width, alt = round(_WIDTH * _SHOWN_DPI), f"A looping video. {figure.get_label()}"
+        loops.append(render("loop.html", video=_webp(frames), still=_webp([still]), width=width, alt=alt))
+    return loops
+
+
+def _webp(frames: Sequence[np.ndarray]) -> str:
+    first, *others = map(Image.fromarray, frames)
+    first.save(content := io.BytesIO(), "WEBP", save_all=True, append_images=others, duration=120, quality=75)
+    return b64encode(content.getvalue()).decode()
+
+
+@mpl.rc_context(STYLE)
+def plot_effects(results: pd.DataFrame, against: str, number: str = "") -> Figures:
+    """Draw for each dataset how far each variant's UF1 lies from one variant's, with 95% intervals.
+
+    They are the gaps and intervals of `score_table`. A filled dot is a detectable gap.
+    """
+    figures = Figures()
+    for data, variants, name in runs_with(results, against):
+        gaps = gaps_from(variants, name)
+        figure, axes = plt.subplots(figsize=(4.8, 1.7 + 0.42 * len(gaps)))
+        for row, gap in enumerate(gaps.itertuples()):
+            margin = gap.uf1_gap_margin if np.isfinite(gap.uf1_gap_margin) else None
+            fill = "C0" if gap.p < LEVEL else "white"
+            axes.errorbar(gap.uf1_gap, row, xerr=margin, fmt="o", color="C0", markerfacecolor=fill, capsize=3)
+        axes.axvline(0, color="grey", linestyle=":")
+        axes.set_yticks(range(len(gaps)), [wrap(other, 20) for other in gaps.index])
+        axes.set(
+            ylim=(len(gaps) - 0.4, -0.6), xlabel=wrap(f"UF1 less that of “{name}”, with its 95% interval", 36)
+        )
+        figure.suptitle(wrap(numbered(number, data)))
+        figures.append(figure)
+    return figures
+
+
+@mpl.rc_context(STYLE)
+def plot_diagram(title: str, *rows: Sequence[str] | str) -> Figures:
+    """Draw boxes from top to bottom. Each row is the text of one box, or a list for boxes side by side.
+
+    Arrows join each box to the one below it, or to all of them where two rows differ in length.
+    """
+    texts = [[row] if isinstance(row, str) else list(row) for row in rows]
+    figure = plt.figure(figsize=(4.8, 0.6 + 0.78 * len(texts)))
+    figure.suptitle(wrap(title))
+    axes = figure.add_subplot(
+        xlim=(0, 1), ylim=(len(texts) - 0.55, -0.45), xticks=[], yticks=[], frame_on=False
+    )
+    style = {"boxstyle": "round,pad=0.4", "facecolor": "#eef6fb", "edgecolor": "#0072b2"}
+    boxes = [
+        [
+            axes.text((at + 0.5) / len(row), level, text, ha="center", va="center", size=9, bbox=style)
+            for at, text in enumerate(row)
+        ]
+        for level, row in enumerate(texts)
+    ]
+    for above, below in pairwise(boxes):
+        pairs = zip(above, below, strict=True) if len(above) == len(below) else product(above, below)
+        for start, end in pairs:
+            arrow = {"arrowstyle": "->", "color": "#5d6873", "shrinkA": 4, "shrinkB": 4}
+            axes.annotate("", (0.5, 1), (0.5, 0), xycoords=end, textcoords=start, arrowprops=arrow)
+    return Figures([figure])

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import cv2
+import matplotlib.pyplot as plt
 import numpy as np
 import torch
 from pytorch_grad_cam import GradCAM
@@ -68,11 +69,13 @@ def explain(model: Model, clips: Sequence[Clip], inputs: np.ndarray) -> list[np.
             f"we draw Grad-CAM for dual-branch, directed and madfn. "
             f"For {model.method.title}, use `model.network`"
         )
+    if isinstance(network, MadfnNetwork):
+        faces = tensors[0].float().mean(dim=1).numpy() / 255  # the apex frame, as the network saw it
+    else:
+        faces = np.stack([clip.frames(_SIZE, at=[0])[0] / 255 for clip in clips])
     return [
-        np.stack(
-            [clip.frames(_SIZE, at=[0])[0] / 255, *(cv2.resize(plane, (_SIZE, _SIZE)) for plane in planes)]
-        )
-        for clip, *planes in zip(clips, *maps, strict=True)
+        np.stack([cv2.resize(plane, (_SIZE, _SIZE)) for plane in planes])
+        for planes in zip(faces, *maps, strict=True)
     ]
 
 
@@ -142,4 +145,5 @@ def write_explanation(model: Model, clip: Clip, inputs: np.ndarray, file: Path) 
     if model.card.synthetic:
         title += ", trained on synthetic data"
     (figure,) = plot_gallery({title: [GalleryRow("", "", images)]}, names, "magma")
+    plt.close(figure)
     write_atomically(require_ours(file, _MARK.encode()), saved(figure, "png", metadata={"Software": _MARK}))

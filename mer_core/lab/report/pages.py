@@ -10,8 +10,11 @@ from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
 
+import jinja2
 import nbformat
+from latex2mathml.converter import convert as to_mathml
 from nbconvert import HTMLExporter
+from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from nbformat import NotebookNode
 from traitlets.config import Config
 
@@ -32,6 +35,7 @@ _PRIORITY = [
     "text/plain",
 ]
 _AS_BYTES: dict[str, Any] = {"pdf": b64decode, "csv": csv_bytes, "tex": str.encode}
+_ANSWER = r'(?s)<section class="answer.*?</section>'
 _NAME_TAG = "name:"  # a cell's tag that names its files
 
 
@@ -41,8 +45,36 @@ class Page:
     headline: str  # HTML for the index, from the cells tagged `headline`
     summaries: list[dict[str, Any]]  # from a Headline
     ledgers: list[dict[str, Any]]
+    answer: str  # HTML, from an Answer
     made: str
     synthetic: bool
+
+
+class _WithMathml(IPythonRenderer):
+    """A browser draws MathML by itself, with no script."""
+
+    def block_math(self, body: str) -> str:
+        return f'<div class="scrolls">{to_mathml(body, display="block")}</div>'
+
+    def inline_math(self, body: str) -> str:
+        return to_mathml(body)
+
+    def latex_environment(self, name: str, body: str) -> str:
+        return self.block_math(
+            body if name.startswith("equation") else rf"\begin{{{name}}}{body}\end{{{name}}}"
+        )
+
+
+@jinja2.pass_context
+def _markdown(context: Any, source: str) -> str:
+    folder, pictures = (
+        context["resources"]["metadata"].get("path", ""),
+        context["cell"].get("attachments", {}),
+    )
+    renderer = _WithMathml(
+        escape=False, attachments=pictures, embed_images=True, path=folder, exclude_anchor_links=True
+    )
+    return MarkdownWithMath(renderer=renderer).render(source)
 
 
 @cache
@@ -54,8 +86,7 @@ def _exporter() -> HTMLExporter:
         template_file="cells.html.j2",
         extra_template_paths=[str(TEMPLATES), borrowed],
         extra_template_basedirs=[borrowed],
-        exclude_anchor_links=True,
-        embed_images=True,
+        filters={"markdown": _markdown},
         config=Config({"NbConvertBase": {"display_data_priority": _PRIORITY}}),
     )
 
@@ -82,6 +113,11 @@ def make_page(executed: NotebookNode, notebook: Notebook, about: dict[str, Any],
             f"  {notebook.name}: the picture {link} was not found",
             file=sys.stderr,
         )
+    answer = "".join(re.findall(_ANSWER, body))
+    body = re.sub(_ANSWER, "", body)
+    body = re.sub(
+        r"(?s)(?:\s*<h1.*?</h1>\s*(?:<p>.*?</p>)?)?", lambda opening: opening[0] + answer, body, count=1
+    )
     lists["predictions"] = []
     for number, text in enumerate(dict.fromkeys(notes["predictions"]), 1):
         files[path := f"predictions/{notebook.name}-{number}.csv"] = csv_bytes(text)
@@ -94,7 +130,7 @@ def make_page(executed: NotebookNode, notebook: Notebook, about: dict[str, Any],
     if cells := [cell for cell in executed.cells if "headline" in cell.metadata.tags]:
         html, _ = _exporter().from_notebook_node(nbformat.v4.new_notebook(cells=cells))
         headline = re.sub(r"<details.*?</details>", "", html, flags=re.DOTALL)
-    return Page(files, headline, notes["summaries"], notes["ledgers"], about["made"], synthetic)
+    return Page(files, headline, notes["summaries"], notes["ledgers"], answer, about["made"], synthetic)
 
 
 def _take_files(executed: NotebookNode, page: str) -> dict[str, bytes]:

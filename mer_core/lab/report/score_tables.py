@@ -167,6 +167,18 @@ def gaps_from(variants: Variants, against: str) -> pd.DataFrame:
     return pd.DataFrame(rows, list(gaps), ["uf1_gap", "uf1_gap_margin", "p"], dtype=float)
 
 
+def runs_with(results: pd.DataFrame, against: str) -> list[tuple[str, Variants, str]]:
+    """Return each dataset's title and runs, and the name that one variant has there. Others are left out."""
+    found: list[tuple[str, Variants, str]] = []
+    for data, variants in split_runs(results).items():
+        names = [name for name, rows in variants.items() if against in (name, rows["variant"].iloc[0])]
+        if names:
+            found.append((data, variants, against if against in names else names[0]))
+    if not found:
+        raise UserError(f"against: {unknown('variant', against, set(with_facts(results)['variant']))}")
+    return found
+
+
 def _tests(variants: Variants, against: str) -> tuple[pd.DataFrame, str]:
     """Return the gaps from one run, and a sentence on what they show."""
     table, subjects = gaps_from(variants, against), len(people_in(variants[against]))
@@ -257,16 +269,27 @@ def _caption(number: str, data: str, variants: Variants) -> str:
     return numbered(number, f"{data}: percent of {what}, {over_seeds} (95% interval over subjects)")
 
 
-def _reported_block(reported: pd.DataFrame) -> pd.DataFrame:
-    block = reported[list(METRICS)].set_axis(list(reported["name"]))
+def _reported_block(reported: pd.DataFrame, metrics: Iterable[str] = METRICS) -> pd.DataFrame:
+    block = reported[list(metrics)].set_axis(list(reported["name"]))
     return block.dropna(axis=1, how="all").rename(columns=METRICS)
 
 
-def reported_table(reported: pd.DataFrame, reasons: list[str], number: str = "") -> Table:
-    """Return reported figures in a table of their own."""
+def reported_table(
+    reported: pd.DataFrame,
+    reasons: list[str],
+    number: str,
+    datasets: Sequence[str],
+    metrics: Iterable[str] = METRICS,
+) -> Table:
+    """Return reported figures in a table of their own, with the measured tables' order of columns."""
+    names = [
+        name
+        for name in dict.fromkeys([WHOLE, *datasets, *reported["dataset"]])
+        if name in set(reported["dataset"])
+    ]
     blocks = {
-        f"Reported on {part_title(str(name))}": _reported_block(rows)
-        for name, rows in reported.groupby("dataset", sort=False)
+        f"Reported on {part_title(name)}": _reported_block(reported[reported["dataset"] == name], metrics)
+        for name in names
     }
     why = f"These figures stand apart, because {' and '.join(dict.fromkeys(reasons))}." if reasons else ""
     caption = f"{number + ', as' if number else 'As'} reported, in percent. We did not measure these figures"
@@ -338,7 +361,12 @@ def score_table(
     if len(apart := theirs.drop(index=list(placed))):
         reasons = reasons or [NOT_MEASURED]
         tables.append(
-            reported_table(apart, reasons, number if isinstance(number, str) else ", ".join(number.values()))
+            reported_table(
+                apart,
+                reasons,
+                number if isinstance(number, str) else ", ".join(number.values()),
+                list(results["dataset"].unique()),
+            )
         )
     return tables
 
@@ -400,7 +428,9 @@ def paper_table(
         own_label = label if len(runs) == 1 or not label else f"{label}-{len(tables) + 1}"
         tables.append(_one_paper_table(numbered(number, data), variants, shown, own_label))
     if len(apart := theirs.drop(index=list(placed))):
-        tables.append(reported_table(apart, reasons or [NOT_MEASURED], number))
+        tables.append(
+            reported_table(apart, reasons or [NOT_MEASURED], number, COMPOSITE, [*_SHOWN, "accuracy"])
+        )
     return tables
 
 

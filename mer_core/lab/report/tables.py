@@ -96,7 +96,13 @@ class Table:
         return csv_text(self.flat())
 
     def to_latex(self) -> str:
-        caption = ". ".join(filter(None, [self.caption, self.note]))
+        # LaTeX numbers a table itself, so the number that it has in a paper moves to the end.
+        caption = re.sub(
+            r"^(Table \d+)(?:\. |, )(.)(.*)",
+            lambda m: f"{m[2].upper()}{m[3]} (as the paper's {m[1]})",
+            self.caption,
+        )
+        caption = ". ".join(filter(None, [caption, self.note]))
         return latex_table(self._cells(), caption, self._has_row_names, self.label, self.bold, self.cites)
 
     def __repr__(self) -> str:

@@ -157,7 +157,8 @@ class _Run:
                 while self._left:
                     self._fill()
                     self._collect()
-                    bar.set_postfix_str(f"{total - len(self._left)} of {total} done", refresh=False)
+                    state = f"{total - len(self._left)} of {total} done"
+                    bar.set_postfix_str(state if bar.n else "starting workers and compiling", refresh=False)
                     bar.update(min(self._workers.progress(), flops - bar.n))
         except KeyboardInterrupt:
             raise Stopped from None
