@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import wraps
+from numbers import Real
 from threading import Lock
 from typing import Any, NoReturn, Self
 
@@ -62,6 +63,16 @@ class Frames:
             return iter(self.held)
         change = cv2.COLOR_GRAY2RGB if colour else cv2.COLOR_RGB2GRAY
         return (cv2.cvtColor(frame, change) for frame in self.held)
+
+
+def _as_name(value: object, what: str) -> str:
+    """1, 1.0 and "01" are one name, and so are "Happy" and "happy". Else a person would be in two folds."""
+    if isinstance(value, Real) and float(value).is_integer():
+        value = str(int(float(value)))
+    if not isinstance(value, str) or not value.strip():
+        raise UserError(f"a clip's {what} must be text or a whole number, not {value!r}")
+    name = value.strip().lower()
+    return str(int(name)) if name.isdecimal() else name
 
 
 class _WithheldUnits:
@@ -125,20 +136,23 @@ class Clip:
                 object.__setattr__(self, name, read_only(np.asarray(array)))
 
     @classmethod
-    def of(cls, frames: np.ndarray, fps: float, subject: str, label: str, apex: int | None = None) -> Clip:
+    def of(
+        cls, frames: np.ndarray, fps: float, subject: str | int, label: str | int, apex: int | None = None
+    ) -> Clip:
         """Make a clip of a cropped face: uint8 frames, (T, H, W) grey or (T, H, W, 3) RGB.
 
         `apex` is a position in the frames. Without it, methods that need an apex estimate one.
         """
         frames = np.array(frames)  # a copy, so that the digest stays true
         footage = Frames.of(frames)
-        if len(frames) < 2 or not 0 < fps < np.inf:
+        if len(frames) < 2 or not isinstance(fps, Real) or not 0 < float(fps) < np.inf:
             raise UserError("a clip needs at least two frames, and a positive frame rate")
         if apex is not None and apex not in range(1, len(frames)):
             raise UserError(f"the apex must be a position from 1 to {len(frames) - 1}, not {apex}")
         digest = hashlib.sha256(str(frames.shape).encode() + frames.tobytes()).hexdigest()[:32]
         apex = None if apex is None else footage.numbers[int(apex)]
-        return cls("arrays", str(subject), digest[:8], str(label), fps, apex, footage=footage, digest=digest)
+        subject, label = _as_name(subject, "subject"), _as_name(label, "label")
+        return cls("arrays", subject, digest[:8], label, fps, apex, footage=footage, digest=digest)
 
     @property
     def id(self) -> str:

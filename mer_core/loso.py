@@ -42,6 +42,8 @@ def leave_one_subject_out(
     if not isinstance(method, Method) or method.is_own:
         raise UserError("the plain loop takes a built-in method, such as DualBranch(): else use `evaluate`")
     clips = sorted(clips, key=lambda clip: clip.digest)  # so that names and their order cannot matter
+    if method.oracle and all(clip.units is None for clip in clips):
+        raise UserError(f"{method.title} needs annotated action units, and these clips have none")
     if method.class_of_label:
         if strangers := sorted({clip.label for clip in clips} - method.class_of_label.keys()):
             raise UserError(f"{method.title} has no class for {', '.join(strangers)}")

@@ -54,6 +54,10 @@ def mean_scores(counts: np.ndarray) -> np.ndarray:
 
 def pooled_scores(predictions: pd.DataFrame) -> dict[str, float]:
     """Return accuracy, UAR and UF1 of one run's `predictions`, as `leave_one_subject_out` gives them."""
+    if missing := [
+        name for name in ("dataset", "subject", "seed", "label", "predicted") if name not in predictions
+    ]:
+        raise UserError(f"the predictions lack the columns {', '.join(missing)}")
     if "clip" in predictions and predictions.duplicated(["dataset", "subject", "clip", "seed"]).any():
         raise UserError("these predictions hold a clip twice, and so several runs: use `scores`")
     return dict(zip(METRICS, mean_scores(tally(predictions)).tolist(), strict=True))

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from mer_core import (
+    AuOnly,
     Clip,
     Custom,
     Dataset,
@@ -101,7 +102,17 @@ def test_mistakes_with_arrays_are_named(arrays, clips):
         (lambda: evaluate("flow-svm", Dataset.of([*clips, Clip.of(frames, 200, "9", "a")])), "leak"),
         (lambda: leave_one_subject_out(FlowSvm(), clips[:2]), "two subjects"),
         (lambda: leave_one_subject_out(Custom(model=print), clips), "evaluate"),
+        (lambda: Clip.of(frames, 200, np.nan, "a"), "subject must be"),
+        (lambda: Clip.of(frames, 200, 1, None), "label must be"),
+        (lambda: leave_one_subject_out(AuOnly(), clips), "annotated"),
+        (lambda: evaluate("flow-svm", clips), r"Dataset\.of"),
         (lambda: pooled_scores(pd.concat([results, results])), "twice"),
     ]:
         with pytest.raises(UserError, match=message):
             mistake()
+
+
+def test_one_person_or_class_has_one_name(arrays):
+    spellings = [(1, "Happy"), (1.0, "happy "), ("01", "HAPPY"), (np.int64(1), np.str_("happy"))]
+    clips = [Clip.of(arrays[0][0], 200, *who) for who in spellings]
+    assert {(clip.subject, clip.label) for clip in clips} == {("1", "happy")}

@@ -149,7 +149,7 @@ def test_fewer_people_are_nested_and_leave_the_test_clips_alone(casme2):
         assert all(each.held_out == fold.held_out for each in smaller) and smaller[-1].key == fold.key
     results = evaluate("flow-svm", casme2, training_people=[2, 5])
     assert results.groupby("training_people").size().to_dict() == {2: len(casme2), 5: len(casme2)}
-    assert list(scores(results).index.levels[1]) == [f"flow-svm ({n} training people)" for n in (2, 5)]
+    assert list(scores(results).index.levels[1]) == [f"flow-svm (training people: {n})" for n in (2, 5)]
     for count in (6, 0, []):
         with pytest.raises(UserError, match="training_people"):
             evaluate("flow-svm", casme2, training_people=count)
@@ -251,6 +251,7 @@ def test_another_flow_function_takes_effect_and_is_saved_by_name(casme2, tmp_pat
     results = evaluate([FlowSvm(), method := FlowSvm(flow_function=tv_l1)], few)
     usual, other = (probabilities(rows) for _, rows in results.groupby("variant"))
     assert set(results["variant"]) == {"flow-svm", "flow-svm on tv_l1"} and not np.allclose(usual, other)
+    assert results.groupby("variant")["as_published"].all().tolist() == [True, False]
     (model := train(method, few)).save(tmp_path / "model.mer")
     assert load_model(tmp_path / "model.mer", method).predict(few[0]) == model.predict(few[0])
     with pytest.raises(UserError, match="give the method too"):
@@ -279,5 +280,5 @@ def test_passed_on_rows_name_no_licensed_or_unknown_clip_and_keep_the_scores(tmp
     licensed, own = open_dataset(trees.casme2(tmp_path / "a")), open_dataset(trees.table(tmp_path / "b"))
     results = evaluate("flow-svm", [licensed, own])
     rows = NeutralRows([licensed], show_names=False, are_neutral=True)(results)
-    assert rows["subject"].str.fullmatch(r"S0\d").all() and rows["clip"].str.fullmatch(r"clip0\d").all()
+    assert rows["subject"].str.fullmatch(r"X0\d").all() and rows["clip"].str.fullmatch(r"clip0\d").all()
     assert "digest" not in rows and repr(score_table(rows)) == repr(score_table(results))

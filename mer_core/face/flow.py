@@ -36,8 +36,10 @@ def mean_flow(frames: np.ndarray, head: Head = "affine", function: FlowFunction 
         frames = align(frames)  # flow is more exact between frames that already lie on each other
     if function:
         flows = [np.array(function(frames[0].copy(), frame.copy()), np.float32) for frame in frames[1:]]
-        if any(flow.shape != (*frames.shape[1:], 2) or not np.isfinite(flow).all() for flow in flows):
-            raise UserError(f"flow_function must give finite numbers as (H, W, 2), not {flows[0].shape}")
+        if any(flow.shape != (*frames.shape[1:], 2) for flow in flows):
+            raise UserError(f"flow_function must give (H, W, 2), not {flows[0].shape}")
+        if not np.isfinite(flows).all():
+            raise UserError("flow_function gave NaN or infinity")
     else:
         flows = list(flows_from_first(frames))
     flow = np.mean(flows, axis=0)

@@ -241,7 +241,7 @@ def evaluate(
     variant = with_choices(method, choices, choose_epoch)
     if out:
         require_run_folder(out)
-    if train_on and given["folds"]:
+    if train_on and (given["folds"] or any(text.startswith("folds") for text in given["assignments"])):
         raise UserError("--train-on trains once, so --folds would have no effect")
     study, (dataset, *other) = _open(params, out, train_on)
     dataset = with_classes_of(variant, dataset)

@@ -24,6 +24,7 @@ from mer_core.lab.planning import (
     pair_up,
     plan_folds,
     plan_transfer,
+    require_dataset,
     with_classes_of,
     with_fewer_people,
 )
@@ -250,6 +251,7 @@ def fold_models(
     **execution
         As in `evaluate`.
     """
+    require_dataset(dataset)
     how, wanted = Execution(**execution), set(dataset.subjects if subjects is None else subjects)
     if strangers := sorted(wanted - set(dataset.subjects)):
         raise UserError("; ".join(unknown("subject", name, dataset.subjects) for name in strangers))

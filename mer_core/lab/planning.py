@@ -49,6 +49,11 @@ def as_method(method: Any) -> Method:
     return method
 
 
+def require_dataset(data: object) -> None:
+    if not isinstance(data, Dataset):
+        raise UserError(f"give a dataset from open_dataset or Dataset.of(clips), not a {type(data).__name__}")
+
+
 def pair_up(methods: Any, data: Dataset | Iterable[Dataset]) -> list[Run]:
     """Return each variant on each dataset that it can use. Each oracle is joined by its control."""
     named = _named(methods)
@@ -61,6 +66,8 @@ def pair_up(methods: Any, data: Dataset | Iterable[Dataset]) -> list[Run]:
     datasets = [data] if isinstance(data, Dataset) else list(data)
     if not named or not datasets:
         raise UserError("give at least one method and one dataset")
+    for dataset in datasets:
+        require_dataset(dataset)
     _check_together(datasets)
     runs = [
         Run(name, method, with_classes_of(method, dataset)) for dataset in datasets for name, method in named
@@ -81,6 +88,7 @@ def pair_up(methods: Any, data: Dataset | Iterable[Dataset]) -> list[Run]:
 
 def with_classes_of(method: Method | Best, dataset: Dataset) -> Dataset:
     """Return the dataset under the method's own classes, if it has any."""
+    require_dataset(dataset)
     classes, *others = (candidate.class_of_label for candidate in candidates_of(method))
     if any(other != classes for other in others):
         raise UserError(f"the candidates of {method.title} do not have the same classes")

@@ -82,7 +82,7 @@ def split_runs(results: pd.DataFrame) -> dict[str, dict[str, pd.DataFrame]]:
             "oracle": facts.oracle,
             "datasets held out": facts.held_out == "dataset" and not facts.trained_on,
             f"trained on {facts.trained_on}": facts.trained_on,
-            f"{facts.training_people:g} training people": facts.training_people,
+            f"training people: {facts.training_people:g}": facts.training_people,
             "incomplete protocol": facts.incomplete and "incomplete" not in data,
         }
         # What holds for all runs on the data goes in its name, and else in each run's own.

@@ -109,6 +109,10 @@ class OnFlow(FlowSettings, Method):
         return super().is_own or self.flow_function is not None
 
     @property
+    def as_published(self) -> bool:
+        return super().as_published and not self.flow_function
+
+    @property
     def title(self) -> str:
         return super().title + (f" on {self._by_name(self.flow_function)}" if self.flow_function else "")
 

@@ -87,9 +87,10 @@ class Dataset:
     @classmethod
     def of(cls, clips: Iterable[Clip]) -> Dataset:
         """Make a dataset of clips from `Clip.of`. Equal frames under two subjects are refused as a leak."""
-        clips = [replace(clip, prints=clip.prints or frozenset([clip.digest])) for clip in clips]
-        if not clips or any(clip.dataset != "arrays" for clip in clips):
+        clips = list(clips)
+        if not clips or not all(isinstance(clip, Clip) and clip.dataset == "arrays" for clip in clips):
             raise UserError("Dataset.of needs clips from Clip.of. For part of a dataset, use select")
+        clips = [replace(clip, prints=frozenset([clip.digest])) for clip in clips]
         return cls(tuple(clips), (Source("arrays", "frames in memory", datasets=frozenset(["arrays"])),))
 
     def __len__(self) -> int:
@@ -208,7 +209,8 @@ class Dataset:
     def title(self) -> str:
         title = " + ".join(source.title for source in self.sources)
         if self.synthetic:
-            title = f"Synthetic demo in {title} layout"
+            is_all = all(clip.generated for clip in self)
+            title = f"Synthetic demo in {title} layout" if is_all else f"{title} (partly synthetic)"
         cuts = sorted({clip.brief for clip in self}, reverse=True)
         brief = [" or ".join(map(brief_mark, cuts))] if any(cuts) else []
         title = ", ".join([title, *brief, *self.changes])

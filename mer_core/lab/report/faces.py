@@ -228,7 +228,9 @@ class NeutralRows:
         if (dataset, subject, clip) not in self._clips:
             if (dataset, subject) not in self._people:
                 self._counts[dataset] += 1
-                self._people[dataset, subject] = f"S{self._counts[dataset]:02}"
+                self._people[dataset, subject] = (
+                    f"X{self._counts[dataset]:02}"  # S01 would be read as subject 01
+                )
             self._counts[dataset, subject] += 1
             name = f"clip{self._counts[dataset, subject]:02}"
             self._clips[dataset, subject, clip] = self._people[dataset, subject], name

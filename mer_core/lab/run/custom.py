@@ -344,16 +344,18 @@ class Custom(NetworkMethod):
         """Return (clips, ...), with NaN for each clip that has none."""
         assert self.extra_targets
         given = [self.extra_targets(clip) for clip in clips]
-        known = {at: np.array(each, np.float32, ndmin=1) for at, each in enumerate(given) if each is not None}
+        known = {at: np.array(each, ndmin=1) for at, each in enumerate(given) if each is not None}
         if not known:
             raise UserError("extra_targets gives None for every clip, and so would have no effect")
         shapes = {each.shape for each in known.values()}
-        if len(shapes) > 1 or not all(np.isfinite(each).all() for each in known.values()):
+        if len(shapes) > 1 or not all(
+            each.dtype.kind in "buif" and np.isfinite(each).all() for each in known.values()
+        ):
             raise UserError("extra_targets must give finite numbers of one shape, or None")
         if not self.extra_loss and any(((each < 0) | (each > 1)).any() for each in known.values()):
             raise UserError("extra_targets outside 0..1 need an extra_loss, such as torch's mse_loss")
         missing = np.full(shapes.pop(), np.nan, np.float32)
-        return np.stack([known.get(at, missing) for at in range(len(clips))])
+        return np.stack([known.get(at, missing) for at in range(len(clips))]).astype(np.float32)
 
     def fit(self, training: TrainingSet, device: str) -> Iterator[Predictor]:
         if self._is_estimator:
