@@ -110,6 +110,11 @@ def test_each_page_is_listed_self_contained_and_marked_synthetic(smoke, notebook
         assert len(list(smoke.glob(f"*/{notebook.stem}-*.{kind}"))) == page.count(f'.{kind}"') == count
 
 
+def test_a_plain_pyplot_figure_is_shown_after_one_of_ours(smoke):
+    assert (smoke / "figures/02-network-taps.pdf").exists()
+    assert (smoke / "figures/02-magnification-correlations.pdf").exists()
+
+
 def test_the_zips_predictions_rebuild_a_table(smoke, tmp_path):
     with zipfile.ZipFile(smoke.with_suffix(".zip")) as archive:
         file = archive.extract("report/predictions/05-module-ablation-1.csv", tmp_path)

@@ -6,7 +6,8 @@ import os
 import textwrap
 import warnings
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise, product
 from math import ceil
@@ -46,6 +47,14 @@ STYLE: Any = {
     "axes.prop_cycle": "cycler(color=['#0072b2', '#d55e00', '#009e73', '#cc79a7', '#e69f00', '#56b4e9'])",
     "legend.frameon": False,
 }
+
+
+@contextmanager
+def _in_our_style() -> Iterator[None]:
+    # pyplot's first figure sets up a notebook's backend, which leaving `rc_context` would undo.
+    plt.close(plt.figure())
+    with mpl.rc_context(STYLE):
+        yield
 
 
 class Figures(list[Figure]):
@@ -140,7 +149,7 @@ def plot_confusion(results: pd.DataFrame, number: str = "") -> Figures:
     )
 
 
-@mpl.rc_context(STYLE)
+@_in_our_style()
 def _matrix(counts: pd.DataFrame, title: str) -> Figure:
     shares = 100 * counts.div(counts.sum(axis=1).clip(lower=1), axis=0).to_numpy()
     figure = plt.figure(figsize=(4.8, 4.4))
@@ -180,7 +189,7 @@ def plot_gallery(
     return Figures(_grid(rows, columns, colours, numbered(number, title)) for title, rows in gallery.items())
 
 
-@mpl.rc_context(STYLE)
+@_in_our_style()
 def _grid(rows: Sequence[GalleryRow], columns: Sequence[str], colours: str, title: str) -> Figure:
     """Everything is placed in inches on one set of axes, which draws far faster than a grid of them."""
     lines = ceil(len(columns) / _MOST_ABREAST)
@@ -295,7 +304,7 @@ def _webp(frames: Sequence[np.ndarray]) -> str:
     return b64encode(content.getvalue()).decode()
 
 
-@mpl.rc_context(STYLE)
+@_in_our_style()
 def plot_effects(results: pd.DataFrame, against: str, number: str = "") -> Figures:
     """Draw for each dataset how far each variant's UF1 lies from one variant's, with 95% intervals.
 
@@ -319,7 +328,7 @@ def plot_effects(results: pd.DataFrame, against: str, number: str = "") -> Figur
     return figures
 
 
-@mpl.rc_context(STYLE)
+@_in_our_style()
 def plot_diagram(title: str, *rows: Sequence[str] | str) -> Figures:
     """Draw boxes from top to bottom. Each row is the text of one box, or a list for boxes side by side.
 
