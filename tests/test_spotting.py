@@ -153,7 +153,7 @@ def test_a_box_or_a_cropped_face_needs_no_detector_and_two_faces_get_a_hint(tmp_
         "brows"
     ]
     (hint,) = spot(tmp_path / "two.avi", box="97,108,166,204").hints
-    assert hint.startswith("Nothing but the head")
+    assert hint.startswith("No movement stood out")
     write_video(tmp_path / "crop.avi", moving[:, 108:312, 97:263].copy(), 30, (166, 204))
     assert [each.region for each in spot(tmp_path / "crop.avi", cropped=True).intervals] == ["brows"]
 

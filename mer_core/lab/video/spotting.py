@@ -241,9 +241,9 @@ def _hints(found: Spotting, tracker: SkinTracker, blink_seconds: list[float]) ->
         )
     elif not found.events:
         hints.append(
-            "Nothing but the head and the eyes was seen to move. A movement needs about a third of a pixel "
-            "on a face 200 pixels wide. If this is slow motion, give the rate at which it was "
-            "filmed with --fps."
+            "No movement stood out from this face's usual motion, so constant speech hides itself and all "
+            "that is smaller. A movement needs about a third of a pixel on a face 200 pixels wide. If this "
+            "is slow motion, give the rate at which it was filmed with --fps."
         )
     return hints
 
