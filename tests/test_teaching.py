@@ -106,12 +106,15 @@ def test_a_page_keeps_maths_attached_pictures_colours_and_parameters(tmp_path):
     text = cells.new_markdown_cell("$x^2$ and\n\n$$\\frac{a}{b}$$\n\n![dot](attachment:dot.png)")
     text.attachments = {"dot.png": {"image/png": encoded}}
     code = cells.new_code_cell("width = 8", outputs=[cells.new_output("stream", text="\x1b[31m<red>\x1b[0m")])
+    bar = {"application/vnd.jupyter.widget-view+json": {"model_id": "1"}, "text/plain": "0.00/46.8M"}
+    code.outputs.append(cells.new_output("display_data", bar))
     text.metadata.tags, code.metadata.tags = [], ["parameters"]
     nbformat.write(notebook := cells.new_notebook(cells=[text, code]), file := tmp_path / "mine.ipynb")
     about = {"command": "", "has_placeholders": False, "made": "", "hardware": "", "versions": {}}
     page = make_page(notebook, read_notebook(file), about, False).files["mine.html"].decode()
     for part in ("<msup>", "<mfrac>", encoded, 'class="ansi-red-fg">&lt;red&gt;', "width</span>"):
         assert part in page
+    assert "0.00/46.8M" not in page
 
 
 def test_latex_numbers_a_table_only_once():
