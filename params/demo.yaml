@@ -24,5 +24,3 @@ keep:
   pretraining: true # small, and shared between notebooks
 baselines:
   off_apexnet: { epochs: 5 } # its wide layers make it by far the slowest baseline
-rival_epochs: 3
-rival_imagenet: false # so that the demo needs no network

@@ -20,7 +20,3 @@ keep:
 baselines:
   off_apexnet: { epochs: 1 }
   ststnet: { epochs: 2 }
-transfer_epochs: 1
-rival_epochs: 1
-rival_imagenet: false
-alpha_steps: [0, 4]

@@ -26,9 +26,9 @@ from mer_core import (
     scores,
     train,
 )
-from mer_core.lab import evaluation, planning
+from mer_core.lab import planning
 from mer_core.lab.run.execution import Execution
-from mer_core.loso import even_groups
+from mer_core.loso import even_groups, held_out_people
 from mer_core.methods.registry import METHODS
 
 
@@ -62,10 +62,7 @@ def test_each_person_is_held_out_once_and_never_trains_their_own_fold_or_its_par
 def test_neither_labels_nor_the_cut_decide_the_groups(table):
     dataset = open_dataset(table)
     others = dataset.relabel(lambda clip: clip.subject), dataset.brief(0.1)
-    assert all(
-        evaluation.held_out_people(each, folds=4) == evaluation.held_out_people(dataset, folds=4)
-        for each in others
-    )
+    assert all(held_out_people(each, folds=4) == held_out_people(dataset, folds=4) for each in others)
 
 
 def test_as_many_folds_as_subjects_is_loso(table):

@@ -61,11 +61,11 @@ def test_every_method_loads_in_a_new_process_to_the_same_probabilities(tmp_path,
 
 @pytest.mark.parametrize("name", [name for name in METHODS if name != "au-only"])
 def test_a_model_of_the_other_subjects_predicts_what_evaluation_does(name, tmp_path):
-    table, method = trees.table(tmp_path), load_params("smoke").method(name)
+    table, method = trees.table(tmp_path, labels=("negative", "positive")), load_params("smoke").method(name)
     results = evaluate(method, open_dataset(table)).query("subject == '01'")
     model, rows = train(method, open_dataset(table, exclude="01/*")), trees.read_rows(table)
-    for (path, _, _, fps, *_), expected in zip(rows[1:3], results["p_sad"], strict=True):
-        assert model.predict(tmp_path / path, fps=float(fps), cropped=True)["sad"] == pytest.approx(
+    for (path, _, _, fps, *_), expected in zip(rows[1:3], results["p_negative"], strict=True):
+        assert model.predict(tmp_path / path, fps=float(fps), cropped=True)["negative"] == pytest.approx(
             expected, abs=1e-5
         )
 

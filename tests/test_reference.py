@@ -31,6 +31,7 @@ from mer_core.face.crop import face_windows
 from mer_core.face.flow import APEX_SIZE, estimate_apex
 from mer_core.lab.data.catalogue import CATALOGUE
 from mer_core.lab.data.described import read_coding_sheet
+from mer_core.lab.data.footage import open_footage
 from mer_core.lab.data.names import loose, subject_key
 from mer_core.lab.fast.layers import sped_up
 from mer_core.lab.video.truth import read_truth, spotting_scores
@@ -291,12 +292,15 @@ def test_the_signal_survives_real_motion_on_a_moving_head(shared, tmp_path):
     assert scores(evaluate(methods, open_dataset(tmp_path / "replay")))["uf1"].min() >= 0.8
 
 
-@pytest.mark.parametrize("condition", ["tripod", "drift"])
-def test_spotting_on_a_real_face(shared, tmp_path, condition):
-    flows, video = np.load(shared / "data/flow/megc2019.npz")["x"], shared / "data/calm/face.mp4"
-    true = benchmark("spotting")["make"](video, flows, condition, True, 50, tmp_path / "minute.mp4")
-    spotted = [(each.onset, each.offset) for each in spot(tmp_path / "minute.mp4").events]
-    assert spotting_scores([(true, spotted)])["f1"] >= 0.8
+@pytest.mark.parametrize("seeds", [range(0, 10, 2), range(1, 10, 2)], ids=["tripod", "swaying"])
+def test_spotting_on_a_real_face(shared, tmp_path, seeds):
+    flows, spotting = np.load(shared / "data/flow/megc2019.npz")["x"], benchmark("spotting")
+    frames = list(open_footage(shared / "data/calm/face.mp4").read())
+    scene, pairs = spotting["Scene"](frames, range(240), face_windows(frames[:1])[0]), []
+    for seed in seeds:
+        true = spotting["film"](scene, flows, 0.01, seed, take := tmp_path / f"{seed}.mp4")
+        pairs.append((true, [(each.onset, each.offset) for each in spot(take).events]))
+    assert spotting_scores(pairs)["f1"] >= 0.8
 
 
 def test_calm_real_faces_show_only_what_moves_in_them(shared):

@@ -311,7 +311,7 @@ def test_every_face_in_a_default_report_is_a_mean_of_five_or_withheld(own):
 
 
 def test_no_file_holds_a_local_path(own):
-    assert len(list(own.glob("*.html"))) == len(NOTEBOOKS) - 1  # with the index, less the two skipped
+    assert len(list(own.glob("*.html"))) == len(NOTEBOOKS) - 2  # with the index, less the three skipped
     for file in own.rglob("*.*"):
         content = file.read_bytes()
         for place in (own.parent, sys.prefix, Path.cwd(), os.environ["MER_CACHE"]):

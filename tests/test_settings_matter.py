@@ -1,5 +1,6 @@
 """Each setting of each built-in method changes what it predicts."""
 
+import re
 from typing import Literal, get_args, get_origin
 
 import numpy as np
@@ -16,8 +17,15 @@ METHODS = {
     for name, method in SMOKE.methods().items()
     if name not in ("au-only", "madfn-units")  # these take a part of MADFN's settings
 }
-# `imagenet` needs a backbone that is downloaded, and has a test of its own.
-SETTINGS = [(title, name) for title, method in METHODS.items() for name, _ in method if name != "imagenet"]
+# These need a download or precomputed flow, and have tests of their own.
+APART = ("imagenet", "precomputed_shift")
+SETTINGS = [(title, name) for title, method in METHODS.items() for name, _ in method if name not in APART]
+
+
+def change_as_flow(first, second):
+    return np.dstack([np.float32(second) - first, np.float32(first) - second])
+
+
 OTHER_VALUES = {
     "alphas": (2, 3, 4, 5, 6, 7, 8, 9),
     "band": (2, 9),
@@ -30,6 +38,7 @@ OTHER_VALUES = {
     "frames_per_clip": 5,
     "backbone": "micro",
     "c": 0.05,
+    "flow_function": change_as_flow,
 }
 
 
@@ -45,7 +54,7 @@ def other_value(method, name):
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
     """Unequal classes, and frames that all differ."""
-    table = trees.table(tmp_path_factory.mktemp("data"), labels=("sad", "happy", "sad"))
+    table = trees.table(tmp_path_factory.mktemp("data"), labels=("negative", "positive", "negative"))
     for take in table.parent.glob("take*"):
         trees.write_frames(take, trees.blotches(take.name, 8))
     return open_dataset(table)
@@ -58,7 +67,7 @@ def test_a_changed_setting_changes_the_result_or_is_refused(title, name, dataset
         variants = {"before": method, "after": method.but(**{name: other_value(method, name)})}
         results = evaluate(variants, dataset, workers=0)
     except UserError as refusal:
-        assert name in str(refusal)
+        assert re.search(rf"\b{name}\b", str(refusal))
         return
-    before, after = (results.loc[results["variant"] == each, "p_sad"] for each in variants)
+    before, after = (results.loc[results["variant"] == each, "p_negative"] for each in variants)
     assert not np.array_equal(before, after)
