@@ -389,7 +389,7 @@ def test_a_project_runs_its_own_notebooks_and_params(tmp_path):
     run_mer("init", tmp_path / "study")
     assert "not empty" in run_mer("init", tmp_path / "study", status=2).stderr
     for file in tmp_path.glob("study/notebooks/*"):
-        file.write_text(text_of(file).replace("The datasets (", "Our datasets ("), encoding="utf-8")
+        file.write_text(text_of(file).replace("What is in the data? (", "Our datasets ("), encoding="utf-8")
         if "datasets" not in file.name:
             file.unlink()
     (tmp_path / "study/params/demo.yaml").write_text("params: smoke\nseeds: 7\n")
