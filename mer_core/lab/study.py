@@ -257,6 +257,11 @@ class Study:
         return datasets
 
     @property
+    def with_whole_clips(self) -> list[Dataset]:
+        """Those of `with_frames` that are not cut brief. If all are cut, it is all of them."""
+        return [dataset for dataset in self.with_frames if not dataset.brief_seconds] or self.with_frames
+
+    @property
     def without_micro_expressions(self) -> list[str]:
         """The titles of the sources whose faces are known to show larger expressions."""
         descriptions = [source.description for dataset in self.datasets for source in dataset.sources]
