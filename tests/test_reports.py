@@ -104,7 +104,7 @@ def test_each_page_is_listed_self_contained_and_marked_synthetic(smoke, notebook
     for kind, count in {
         "csv": page.count("<table"),
         "tex": page.count("<table"),
-        "pdf": page.count("image/png"),
+        "pdf": page.count("image/png") + page.count("image/jpeg"),
     }.items():
         count += len(list(smoke.glob(f"predictions/{notebook.stem}-*.{kind}")))
         assert len(list(smoke.glob(f"*/{notebook.stem}-*.{kind}"))) == page.count(f'.{kind}"') == count

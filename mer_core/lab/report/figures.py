@@ -92,15 +92,17 @@ def _figure_bundle(figure: Figure) -> tuple[dict, dict]:
         return {"text/plain": "a figure"}, {}
     titles = [figure.get_suptitle(), *(axes.get_title() for axes in figure.axes)]
     description = " ".join(str(figure.get_label() or next(filter(None, titles), "A figure")).split())
-    bundle: dict[str, Any] = {
-        "image/png": b64encode(saved(figure, "png")).decode(),
-        "text/plain": description,
-    }
+    # As PNG, pictures of faces would make a report too large to mail.
+    if any(np.ndim(image.get_array()) == 3 for axes in figure.axes for image in axes.images):
+        kind, picture = "image/jpeg", saved(figure, "jpeg", pil_kwargs={"quality": 85, "subsampling": 0})
+    else:
+        kind, picture = "image/png", saved(figure, "png")
+    bundle: dict[str, Any] = {kind: b64encode(picture).decode(), "text/plain": description}
     if attachments.files_wanted():
         figure.set_layout_engine("none")  # the layout is settled, and takes half of the time
         pdf = saved(figure, "pdf", metadata={"CreationDate": None})
         bundle |= attachments.attach_files({"pdf": b64encode(pdf).decode()})
-    return bundle, {"image/png": {"width": round(figure.get_figwidth() * _SHOWN_DPI)}}
+    return bundle, {kind: {"width": round(figure.get_figwidth() * _SHOWN_DPI)}}
 
 
 def set_up(shell: Any) -> None:
