@@ -21,6 +21,7 @@ from mer_core import (
     Ledger,
     Study,
     Table,
+    UserError,
     load_params,
     paper_table,
     plot_effects,
@@ -100,11 +101,13 @@ def test_pyplot_saves_a_gallery(tmp_path):
     assert (np.array(Image.open(tmp_path / "gallery.png").convert("L")) < 200).mean() > 0.1
 
 
-def test_a_page_keeps_maths_attached_pictures_colours_and_parameters(tmp_path):
+def test_a_page_keeps_maths_attached_pictures_colours_and_parameters(tmp_path, capsys):
     Image.new("RGB", (4, 4)).save(picture := io.BytesIO(), "PNG")
     encoded, cells = base64.b64encode(picture.getvalue()).decode(), nbformat.v4
     text = cells.new_markdown_cell("$x^2$ and\n\n$$\\frac{a}{b}$$\n\n![dot](attachment:dot.png)")
-    text.attachments = {"dot.png": {"image/png": encoded}}
+    text.source += ' <img src="attachment:a%20dot.png"> ![gone](attachment:gone.png)'
+    text.source += "\n\n" + r"$$\begin{aligned} a &= b \\ c &= d \end{aligned}$$"
+    text.attachments = {name: {"image/png": encoded} for name in ("dot.png", "a dot.png")}
     code = cells.new_code_cell("width = 8", outputs=[cells.new_output("stream", text="\x1b[31m<red>\x1b[0m")])
     bar = {"application/vnd.jupyter.widget-view+json": {"model_id": "1"}, "text/plain": "0.00/46.8M"}
     code.outputs.append(cells.new_output("display_data", bar))
@@ -114,7 +117,8 @@ def test_a_page_keeps_maths_attached_pictures_colours_and_parameters(tmp_path):
     page = make_page(notebook, read_notebook(file), about, False).files["mine.html"].decode()
     for part in ("<msup>", "<mfrac>", encoded, 'class="ansi-red-fg">&lt;red&gt;', "width</span>"):
         assert part in page
-    assert "0.00/46.8M" not in page
+    assert "0.00/46.8M" not in page and page.count(encoded) == 2 and page.count("<mtr>") == 2
+    assert "the picture gone.png was not found" in capsys.readouterr().err
 
 
 def test_latex_numbers_a_table_only_once():
@@ -133,3 +137,26 @@ def test_an_editor_lists_and_completes_a_methods_settings():
     paper = DualBranch()
     assert inspect.signature(paper.but).parameters["epochs"].default == 110
     assert "cbam=" in [each.name for each in jedi.Interpreter("paper.but(cb", [{"paper": paper}]).complete()]
+
+
+def test_an_answer_rounds_once_and_names_ties(results):
+    for seed in range(30):
+        some = results.query("variant == 'full'").sample(150, random_state=seed)
+        low, high = score_table(some)[0].numbers.loc["full", ["uf1_low", "uf1_high"]]
+        assert f"interval {low:.0f} to {high:.0f};" in repr(Answer.of_scores(some))
+    assert "no variant to compare" in repr(Answer.of_gaps(some, "full"))
+    tied = pd.concat([some, some.assign(variant="twin")])
+    assert repr(Answer.of_scores(tied)).endswith("It shares that score with twin.")
+
+
+def test_pyplot_saves_the_still_of_a_loop(tmp_path):
+    study = Study(load_params("smoke"))
+    flash = np.zeros((1, 3, 8, 8, 3))
+    flash[:, 1] = [0, 1, 0]
+    plot_motion(study.gallery(lambda clip: flash), ["x"])
+    plt.savefig(tmp_path / "still.png")
+    plt.close("all")
+    still = np.array(Image.open(tmp_path / "still.png").convert("RGB"))
+    assert (still == [0, 255, 0]).all(axis=2).mean() > 0.1
+    with pytest.raises(UserError, match="moments"):
+        plot_motion(study.gallery(lambda clip: flash[:, 0, ..., 0]), ["x"])

@@ -76,7 +76,7 @@ class Cells(dict[str, Value]):
         return self._own_spelling(title) is not None
 
     def get(self, title: str, default: Any = None) -> Any:
-        return self[title] if title in self else default  # noqa: SIM401
+        return self[title] if title in self else default
 
 
 def is_blank(cell: str) -> bool:

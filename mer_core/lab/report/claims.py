@@ -301,20 +301,21 @@ def _summary(data: str, variants: dict[str, pd.DataFrame], always: list[str]) ->
         "sentence": sentence,
         "chance": round(100 * float(statistics.chance_scores(rows["label"])[-1]), 1),
         "scores": [
-            [name, uf1[name], *(100 * statistics.intervals(counts[name])[-1]).round(1).tolist()]
-            for name in shown
+            [name, uf1[name], *(100 * statistics.intervals(counts[name])[-1]).tolist()] for name in shown
         ],
     }
 
 
 class Answer:
-    """A page's answer to its question. `mer report` puts it under the title, and on the index.
+    """A page's answer to its question. `mer report` puts it under the title.
 
     Give it one or more sentences that you have computed. They are shown as plain text.
     """
 
     def __init__(self, *sentences: str) -> None:
-        self.sentences = list(map(str, sentences))
+        if not all(isinstance(each, str) for each in sentences):
+            raise UserError("give an Answer each sentence as text. For a list, write Answer(*sentences)")
+        self.sentences = list(sentences)
 
     @classmethod
     def of_gaps(cls, results: pd.DataFrame, against: str) -> Answer:
@@ -327,7 +328,9 @@ class Answer:
                 f"“{other}” is {abs(gap):.1f} {'higher' if gap > 0 else 'lower'}"
                 for other, gap in clear.items()
             ]
-            if not any(map(statistics.is_above_chance, counts.values())):
+            if gaps.empty:
+                verdict = "There is no variant to compare it with."
+            elif not any(map(statistics.is_above_chance, counts.values())):
                 verdict = "No variant is detectably above chance, so their order means nothing."
             elif not found:
                 verdict = "No other variant differs from it detectably."
@@ -344,14 +347,14 @@ class Answer:
     def of_scores(cls, results: pd.DataFrame) -> Answer:
         """Give for each dataset the highest UF1, with its interval and chance. Oracles do not count."""
         sentences = []
-        for each in Headline(results).summaries:
-            name, uf1, low, high = each["scores"][0]
+        for each in Headline(results, always=list(results["variant"].unique())).summaries:
+            (name, uf1, low, high), *others = each["scores"]
             score = f"UF1 {uf1} (95% interval {low:.0f} to {high:.0f}; chance is {each['chance']})"
-            is_alone = results["variant"].nunique() == 1
-            sentences.append(
-                f"{each['data']}: {name} {'scores' if is_alone else 'has the highest score,'} {score}."
-            )
-        return cls(*sentences)
+            ties = [other for other, its_uf1, *_ in others if its_uf1 == uf1]
+            tie = f" It shares that score with {_with_and(ties)}." if ties else ""
+            verb = "has the highest score," if others else "scores"
+            sentences.append(f"{each['data']}: {name} {verb} {score}.{tie}")
+        return cls(*sentences or ["Every variant is an oracle, so none is ranked."])
 
     def __repr__(self) -> str:
         return "\n".join(self.sentences)

@@ -23,6 +23,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from mer_core.errors import UserError
 from mer_core.lab.notebooks import RUNNING_NOTEBOOK
 from mer_core.lab.report import attachments
 from mer_core.lab.report.attachments import render
@@ -268,10 +269,15 @@ def plot_overlays(
 
 
 class Loops(list[str]):
-    """Looping pictures as HTML, which a notebook shows one after the other."""
+    """Looping pictures as HTML, which a notebook shows one after the other. `stills` has their figures."""
 
-    def _repr_html_(self) -> str:
-        return "".join(self)
+    def __init__(self) -> None:
+        self.stills = Figures()
+
+    def _ipython_display_(self) -> None:
+        attachments.show({"text/html": "".join(self)}, raw=True)
+        for figure in self.stills:
+            plt.close(figure)
 
 
 def plot_motion(gallery: Gallery, columns: Sequence[str], colours: str = "gray", number: str = "") -> Loops:
@@ -283,21 +289,28 @@ def plot_motion(gallery: Gallery, columns: Sequence[str], colours: str = "gray",
     """
     loops = Loops()
     for title, rows in gallery.items():
-        stills = [row if row.images is None else replace(row, images=row.images[:, 0]) for row in rows]
-        plt.close(figure := _grid(stills, columns, colours, numbered(number, title)))
-        figure.set_dpi(_LOOP_DPI)
         tiles = [tile for row in rows if row.images is not None for tile in row.images]
-        canvas, frames = FigureCanvasAgg(figure), []
-        for moment in range(len(tiles[0]) if tiles else 1):
-            for drawn, tile in zip(figure.axes[0].images, tiles, strict=True):
-                drawn.set_data(_as_rgb(tile[moment], colours))
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # a label in another script
-                canvas.draw()
-            frames.append(np.array(canvas.buffer_rgba())[..., :3])
-        still = max(frames, key=lambda frame: cv2.norm(frame, frames[0], cv2.NORM_L1))
+        if len({len(tile) for tile in tiles}) > 1 or any(tile.ndim < 3 for tile in tiles):
+            raise UserError("each clip needs (columns, moments, H, W), with as many moments as the others")
+        firsts = [row if row.images is None else replace(row, images=row.images[:, 0]) for row in rows]
+        figure = _grid(firsts, columns, colours, numbered(number, title))
+        figure.set_dpi(_LOOP_DPI)
+        frames = [_at_moment(figure, tiles, at, colours) for at in range(len(tiles[0]) if tiles else 1)]
+        peak = int(np.argmax([cv2.norm(frame, frames[0], cv2.NORM_L1) for frame in frames]))
+        still = _at_moment(figure, tiles, peak, colours)
         width, alt = round(_WIDTH * _SHOWN_DPI), f"A looping video. {figure.get_label()}"
         loops.append(render("loop.html", video=_webp(frames), still=_webp([still]), width=width, alt=alt))
+        loops.stills.append(figure)
     return loops
+
+
+def _at_moment(figure: Figure, tiles: Sequence[np.ndarray], moment: int, colours: str) -> np.ndarray:
+    """Put one moment of each tile into a gallery's figure, and return its RGB pixels."""
+    for drawn, tile in zip(figure.axes[0].images, tiles, strict=True):
+        drawn.set_data(_as_rgb(tile[moment], colours))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # a label in another script
+        (canvas := FigureCanvasAgg(figure)).draw()
+    return np.array(canvas.buffer_rgba())[..., :3]
 
 
 def _webp(frames: Sequence[np.ndarray]) -> str:
@@ -336,7 +349,11 @@ def plot_diagram(title: str, *rows: Sequence[str] | str) -> Figures:
 
     Arrows join each box to the one below it, or to all of them where two rows differ in length.
     """
-    texts = [[row] if isinstance(row, str) else list(row) for row in rows]
+
+    def fitted(row: Sequence[str]) -> list[str]:
+        return ["\n".join(wrap(line, 56 // len(row)) for line in text.splitlines()) for text in row]
+
+    texts = [fitted([row] if isinstance(row, str) else row) for row in rows]
     figure = plt.figure(figsize=(4.8, 0.6 + 0.78 * len(texts)))
     figure.suptitle(wrap(title))
     axes = figure.add_subplot(

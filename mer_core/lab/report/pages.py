@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import unquote
 
 import jinja2
 import nbformat
@@ -36,6 +37,7 @@ _PRIORITY = [
 ]
 _AS_BYTES: dict[str, Any] = {"pdf": b64decode, "csv": csv_bytes, "tex": str.encode}
 _ANSWER = r'(?s)<section class="answer.*?</section>'
+_ATTACHED = r"""(?<=[("'<])attachment:([^)"'>]*[^)"'> ])"""
 _NAME_TAG = "name:"  # a cell's tag that names its files
 
 
@@ -50,14 +52,20 @@ class Page:
     synthetic: bool
 
 
+def _in_mathml(tex: str, display: str) -> str:
+    """The converter knows `aligned` only by another name, and puts a tag right against its formula."""
+    tex = tex.replace("{aligned}", "{align*}").replace("{gathered}", "{matrix}")
+    return to_mathml(tex.replace(r"\tag", r"\qquad\tag"), display=display)
+
+
 class _WithMathml(IPythonRenderer):
     """A browser draws MathML by itself, with no script."""
 
     def block_math(self, body: str) -> str:
-        return f'<div class="scrolls">{to_mathml(body, display="block")}</div>'
+        return f'<div class="scrolls">{_in_mathml(body, "block")}</div>'
 
     def inline_math(self, body: str) -> str:
-        return to_mathml(body)
+        return _in_mathml(body, "inline")
 
     def latex_environment(self, name: str, body: str) -> str:
         return self.block_math(
@@ -67,14 +75,14 @@ class _WithMathml(IPythonRenderer):
 
 @jinja2.pass_context
 def _markdown(context: Any, source: str) -> str:
-    folder, pictures = (
-        context["resources"]["metadata"].get("path", ""),
-        context["cell"].get("attachments", {}),
-    )
-    renderer = _WithMathml(
-        escape=False, attachments=pictures, embed_images=True, path=folder, exclude_anchor_links=True
-    )
-    return MarkdownWithMath(renderer=renderer).render(source)
+    def attached(link: re.Match) -> str:
+        """A picture that is not attached keeps its name, and so counts as not found."""
+        by_kind = context["cell"].get("attachments", {}).get(unquote(link[1]), {})
+        return next((f"data:{kind};base64,{data}" for kind, data in by_kind.items()), link[1])
+
+    folder = context["resources"]["metadata"].get("path", "")
+    renderer = _WithMathml(escape=False, embed_images=True, path=folder, exclude_anchor_links=True)
+    return MarkdownWithMath(renderer=renderer).render(re.sub(_ATTACHED, attached, source))
 
 
 @cache
