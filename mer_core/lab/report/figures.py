@@ -94,7 +94,7 @@ def _figure_bundle(figure: Figure) -> tuple[dict, dict]:
     titles = [figure.get_suptitle(), *(axes.get_title() for axes in figure.axes)]
     description = " ".join(str(figure.get_label() or next(filter(None, titles), "A figure")).split())
     # As PNG, pictures of faces would make a report too large to mail.
-    if any(np.ndim(image.get_array()) == 3 for axes in figure.axes for image in axes.images):
+    if any(len(image.get_shape()) == 3 for axes in figure.axes for image in axes.images):
         kind, picture = "image/jpeg", saved(figure, "jpeg", pil_kwargs={"quality": 85, "subsampling": 0})
     else:
         kind, picture = "image/png", saved(figure, "png")
