@@ -4,6 +4,7 @@ import base64
 import inspect
 import io
 import re
+from dataclasses import replace
 
 import jedi
 import matplotlib.pyplot as plt
@@ -64,11 +65,14 @@ def test_a_ledgers_answer_names_each_verdict_with_its_data():
         rows = [(data, 0, low, high, False) for data, (low, high) in zip("XY", limits, strict=True)]
         return Claim(says, "", pd.DataFrame(rows, columns=["data", "effect", "low", "high", "synthetic"]))
 
-    claims = [claim("A", (1, 2), (-1, 2)), claim("B", (-3, -1), (-3, -1)), claim("C", (-1, 1), (-1, 1))]
+    claims = [claim("A", (1, 2), (-1, 2)), claim("B", (-3, -1), (-3, -1)), claim("C", (-1, 1), (-1, 9))]
+    claims[2] = replace(claims[2], reported={"SMIC": 5})
     assert Ledger("", claims).answer().sentences == [
+        "Tested on X; and on Y.",
         "Supported on X: “A”.",
-        "Contradicted on X; and on Y: “B”.",
-        "For 1 of the 3 claims there are too few people to say.",
+        "Contradicted on both: “B”.",
+        "Too few people to say: “C”.",
+        "Any effect is smaller than reported on X: “C”.",
     ]
 
 
@@ -145,6 +149,8 @@ def test_an_answer_rounds_once_and_names_ties(results):
         low, high = score_table(some)[0].numbers.loc["full", ["uf1_low", "uf1_high"]]
         assert f"interval {low:.0f} to {high:.0f};" in repr(Answer.of_scores(some))
     assert "no variant to compare" in repr(Answer.of_gaps(some, "full"))
+    poor = score_table(results)[0].numbers.loc["poor", "uf1"]
+    assert repr(Answer.of_scores(results, beside="poor")).endswith(f"). poor scores {poor:.1f}.")
     tied = pd.concat([some, some.assign(variant="twin")])
     assert repr(Answer.of_scores(tied)).endswith("It shares that score with twin.")
 

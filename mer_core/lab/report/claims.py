@@ -20,6 +20,7 @@ from mer_core.statistics import estimate, is_above_chance
 
 SUPPORTED, CONTRADICTED, UNDECIDED = "supported", "contradicted", "too few people to say"
 NO_VERDICT = "no verdict on synthetic data"
+_SMALLER = "smaller than reported"
 _COLUMNS = ["data", "effect", "low", "high", "synthetic"]
 
 
@@ -136,7 +137,7 @@ class Claim:
         verdict = NO_VERDICT if row.synthetic else self.verdict(row.low, row.high)
         reported = [] if isinstance(self.reported, str) or self.below is not None else self.reported.values()
         is_smaller = verdict in (SUPPORTED, UNDECIDED) and row.high < min(reported, default=-np.inf)
-        remark = "smaller than reported" if is_smaller else ""
+        remark = _SMALLER if is_smaller else ""
         if getattr(row, "at_chance", False) and not row.synthetic:
             remark = "neither side is above chance"
         interval = "" if row.low == row.high else f"({self._figure(row.low)} to {self._figure(row.high)})"
@@ -204,24 +205,32 @@ class Ledger:
 
     def answer(self) -> Answer:
         """Say which claims held, and on which data."""
-        record, sentences = self._record(), []
-        for verdict in (SUPPORTED, CONTRADICTED):
+        record = self._record()
+
+        def where(data: tuple[str, ...]) -> str:
+            if len(data) == len(record["data"]) > 1:
+                return "both" if len(data) == 2 else "all of them"
+            return "; and on ".join(data)
+
+        def claims_with(part: str, value: str, opening: str) -> list[str]:
             by_data = defaultdict(list)
             for claim in record["claims"]:
-                if on := tuple(data for data, cell in claim["cells"].items() if cell["verdict"] == verdict):
+                if on := tuple(data for data, cell in claim["cells"].items() if cell[part] == value):
                     by_data[on].append(f"“{claim['says']}”")
-            sentences += [
-                f"{verdict.capitalize()} on {'; and on '.join(on)}: {_with_and(says)}."
-                for on, says in by_data.items()
-            ]
-        verdicts = [
-            {cell["verdict"] for cell in claim["cells"].values()} - {NO_VERDICT} for claim in record["claims"]
-        ]
-        if undecided := sum(own == {UNDECIDED} for own in verdicts):
-            sentences.append(
-                f"For {undecided} of the {len(verdicts)} claims there are too few people to say."
-            )
-        return Answer(*sentences or ["The data is synthetic, so no claim gets a verdict."])
+            return [f"{opening} on {where(on)}: {_with_and(says)}." for on, says in by_data.items()]
+
+        sentences = claims_with("verdict", SUPPORTED, "Supported")
+        sentences += claims_with("verdict", CONTRADICTED, "Contradicted")
+        if undecided := [
+            f"“{claim['says']}”"
+            for claim in record["claims"]
+            if {cell["verdict"] for cell in claim["cells"].values()} - {NO_VERDICT} == {UNDECIDED}
+        ]:
+            sentences.append(f"Too few people to say: {_with_and(undecided)}.")
+        sentences += claims_with("remark", _SMALLER, "Any effect is smaller than reported")
+        if not sentences:
+            return Answer("The data is synthetic, so no claim gets a verdict.")
+        return Answer(f"Tested on {'; and on '.join(record['data'])}.", *sentences)
 
     def __repr__(self) -> str:
         return repr(self.table())
@@ -344,16 +353,20 @@ class Answer:
         return cls(*sentences)
 
     @classmethod
-    def of_scores(cls, results: pd.DataFrame) -> Answer:
-        """Give for each dataset the highest UF1, with its interval and chance. Oracles do not count."""
+    def of_scores(cls, results: pd.DataFrame, beside: str | None = None) -> Answer:
+        """Give for each dataset the highest UF1, with its interval and chance. Oracles do not count.
+
+        The variant `beside` gets its UF1 named too, wherever it ran.
+        """
         sentences = []
         for each in Headline(results, always=list(results["variant"].unique())).summaries:
             (name, uf1, low, high), *others = each["scores"]
             score = f"UF1 {uf1} (95% interval {low:.0f} to {high:.0f}; chance is {each['chance']})"
             ties = [other for other, its_uf1, *_ in others if its_uf1 == uf1]
             tie = f" It shares that score with {_with_and(ties)}." if ties else ""
+            own = [f" {other} scores {its_uf1}." for other, its_uf1, *_ in others if other == beside]
             verb = "has the highest score," if others else "scores"
-            sentences.append(f"{each['data']}: {name} {verb} {score}.{tie}")
+            sentences.append(f"{each['data']}: {name} {verb} {score}.{tie}{''.join(own)}")
         return cls(*sentences or ["Every variant is an oracle, so none is ranked."])
 
     def __repr__(self) -> str:
