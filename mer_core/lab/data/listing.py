@@ -282,7 +282,8 @@ _FLOW = Description(
     title="MEGC2019 flow",
     default_protocol="megc",
     published=dict.fromkeys(["megc", "five-class", "all"], Counts(clips=442, subjects=68)),
-    citation="The flow is CausalNet's (ICCV 2025), of clips by the authors of CASME II, SMIC and SAMM.",
+    citation="The flow is CausalNet's (ICCV 2025). It is the motion of real micro-expressions, "
+    "which the authors of CASME II, SMIC and SAMM filmed.",
 )
 
 
