@@ -167,10 +167,11 @@ def test_the_index_opens_on_headlines_and_maps_both_papers(smoke):
     assert visited == [notebook.stem for notebook in NOTEBOOKS]
 
 
-def test_the_zip_holds_the_whole_report(smoke):
+def test_the_zip_holds_all_but_the_executed_notebooks(smoke):
     with zipfile.ZipFile(smoke.with_suffix(".zip")) as archive:
         packed = {Path(name).relative_to("report") for name in archive.namelist()}
-    assert packed == {file.relative_to(smoke) for file in smoke.rglob("*.*")} - {Path("contents.json")}
+    files = set(smoke.rglob("*.*")) - {smoke / "contents.json", *smoke.glob("executed/*")}
+    assert packed == {file.relative_to(smoke) for file in files}
 
 
 def test_a_csv_holds_plain_numbers_and_says_that_they_are_synthetic(smoke):

@@ -189,7 +189,8 @@ class Contents:
             with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
                 archive.comment = self._key.encode()
                 for path in ["index.html", *(path for name in self._entries for path in self._files(name))]:
-                    if (self.folder / path).exists():
+                    # The executed notebooks hold every picture a second time.
+                    if (self.folder / path).exists() and not path.startswith("executed/"):
                         archive.write(self.folder / path, f"report/{path}")
             write_atomically(file := self.zip_file(), content.getvalue())
         return file

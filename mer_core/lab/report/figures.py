@@ -169,7 +169,7 @@ def _matrix(counts: pd.DataFrame, title: str) -> Figure:
 
 _WIDTH, _LABEL_WIDTH, _LINE = 4.8, 1.15, 0.22  # inches
 _MOST_ABREAST = 5  # more would be too small on a phone
-_PIXELS = 160
+_PIXELS = 128
 _LOOP_DPI = 110
 
 
