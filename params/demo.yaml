@@ -1,4 +1,4 @@
-# Every table and figure from generated faces, in about ten minutes on two cores.
+# Every table and figure from generated faces, in some minutes on two cores.
 name: demo
 dual_branch:
   size: 32 # the drawn faces hold little finer detail
